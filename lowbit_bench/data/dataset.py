@@ -1,0 +1,41 @@
+"""A data set as raw arrays in three splits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class Split:
+    x: np.ndarray  # raw samples, uint8 or float32, channels first; may be mapped from disk
+    y: np.ndarray  # int64 positions in `Dataset.classes`
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Models see (x - mean) / std. Artifacts take raw x, with that step folded in."""
+
+    name: str
+    train: Split
+    val: Split
+    test: Split
+    classes: tuple[str, ...]
+    mean: np.ndarray  # float32, one value for each channel (axis 1 of x)
+    std: np.ndarray
+    fingerprint: str  # of everything here that can change a result
+    augment: "Callable[[torch.Tensor], torch.Tensor] | None" = None  # on normalised batches
+    stand_in: bool = False  # it replaces a set that is missing, so its sweeps take another name
+
+    def normalize(self, x: "torch.Tensor") -> "torch.Tensor":
+        """A raw batch as the model sees it, on the same device."""
+        x = x.float()
+        shape = (-1, *[1] * (x.ndim - 2))
+        return (x - x.new_tensor(self.mean).view(shape)) / x.new_tensor(self.std).view(shape)

@@ -1,0 +1,52 @@
+"""What the search asks of a recipe."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from lowbit_bench.data.dataset import Dataset
+from lowbit_bench.records import Epoch
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """The sweep's float baseline, in a form that can travel between processes."""
+
+    model: nn.Module  # plain torch layers
+    train_scores: np.ndarray  # its scores on the training split, computed once
+
+
+@dataclass(frozen=True)
+class Job:
+    data: Dataset
+    device: torch.device
+    seed: int
+    teacher: Teacher | None = None
+    report: Callable[[Epoch], None] = lambda epoch: None  # may raise to stop the training
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: nn.Module  # on the CPU, in eval mode
+    notes: dict[str, Any] = field(default_factory=dict)  # JSON; stored with the trial
+
+
+class Recipe(ABC):
+    """A way to train and compress a model. It knows nothing of targets."""
+
+    @property
+    def needs_teacher(self) -> bool:
+        return False
+
+    @abstractmethod
+    def fit(self, model: nn.Module, job: Job) -> Trained:
+        """Trains `model`. Raises Infeasible if it diverges."""
+
+    @abstractmethod
+    def for_baseline(self) -> "Recipe":
+        """The recipe for the float baseline: the same budget, no pruning and no teacher."""
