@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from lowbit_bench.data import mapped
 
 if TYPE_CHECKING:
     import torch
@@ -17,6 +19,15 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.y)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A mapped split is pickled as the name of its file; NumPy would read all of it.
+        key = mapped.key_of(self.x)
+        return (_reopen, (key, self.y)) if key else (Split, (self.x, self.y))
+
+
+def _reopen(key: str, y: np.ndarray) -> Split:
+    return Split(mapped.load(key), y)
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,24 @@ class Dataset:
     fingerprint: str  # of everything here that can change a result
     augment: "Callable[[torch.Tensor], torch.Tensor] | None" = None  # on normalised batches
     stand_in: bool = False  # it replaces a set that is missing, so its sweeps take another name
+
+    def __repr__(self) -> str:
+        return (
+            f"<Dataset {self.name}: {len(self.train)} train, {len(self.val)} val, "
+            f"{len(self.test)} test; {self.train.x.dtype} {self.shape}; "
+            f"{len(self.classes)} classes>"
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one sample."""
+        return self.train.x.shape[1:]
+
+    @property
+    def mapped_keys(self) -> list[str]:
+        """The cache files that a machine must hold before it can unpickle this set."""
+        keys = (mapped.key_of(split.x) for split in (self.train, self.val, self.test))
+        return [key for key in keys if key]
 
     def normalize(self, x: "torch.Tensor") -> "torch.Tensor":
         """A raw batch as the model sees it, on the same device."""

@@ -1,0 +1,111 @@
+"""Arrays in the cache folder, named by their content and mapped into memory, not read."""
+
+import hashlib
+import math
+import mmap
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from lowbit_bench.errors import LowbitError
+from lowbit_bench.paths import cache_dir
+
+MEMORY_LIMIT = 2**30  # a split of more bytes than this stays on disk
+CHUNK_BYTES = 2**24
+_KEPT_FOR_S = 30 * 24 * 3600
+
+
+def folder() -> Path:
+    return cache_dir("data")
+
+
+def path(key: str) -> Path:
+    return folder() / f"{key}.npy"
+
+
+def slices(count: int, sample_bytes: int) -> Iterator[slice]:
+    """Covers `count` samples in pieces that are small in memory."""
+    step = max(1, CHUNK_BYTES // max(1, sample_bytes))
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def chunks(x: np.ndarray) -> Iterator[np.ndarray]:
+    return (x[rows] for rows in slices(len(x), x[:1].nbytes))
+
+
+def digest(x: np.ndarray) -> str:
+    """A hash of an array's type, shape and values: the same in memory as on disk."""
+    if key := key_of(x):
+        return key
+    content = _hasher(x.shape, x.dtype)
+    for chunk in chunks(x):
+        content.update(np.ascontiguousarray(chunk).data)
+    return content.hexdigest()
+
+
+def key_of(x: np.ndarray) -> str | None:
+    """The key of `x` if it is a whole file of the cache, and not a view of one."""
+    if not isinstance(x, np.memmap) or not isinstance(x.base, mmap.mmap) or not x.filename:
+        return None
+    file = Path(x.filename)
+    return file.stem if file.resolve().parent == folder().resolve() else None
+
+
+def collect(pieces: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Joins consecutive pieces: in memory if the whole is small, else on disk."""
+    if math.prod(shape) * dtype.itemsize > MEMORY_LIMIT:
+        return load(save(pieces, shape, dtype))
+    whole, start = np.empty(shape, dtype), 0
+    for piece in pieces:
+        whole[start : start + len(piece)] = piece
+        start += len(piece)
+    return whole
+
+
+def save(pieces: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype) -> str:
+    """Writes consecutive pieces as one array and returns its key. Readers never see a part."""
+    _remove_unused()
+    needed, free = math.prod(shape) * dtype.itemsize, shutil.disk_usage(folder()).free
+    if needed > free:
+        raise LowbitError(
+            f"Caching this data takes {needed / 1e9:.1f} GB, but {folder()} has "
+            f"{free / 1e9:.1f} GB free. Point $LOWBIT_BENCH_CACHE at a larger disk."
+        )
+    content = _hasher(shape, dtype)
+    with tempfile.TemporaryDirectory(dir=folder()) as scratch:
+        partial = Path(scratch, "partial")
+        with partial.open("wb") as file:
+            header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(file, header)
+            for piece in pieces:
+                values = np.ascontiguousarray(piece, dtype).data
+                content.update(values)
+                file.write(values)
+        partial.replace(path(content.hexdigest()))
+    return content.hexdigest()
+
+
+def load(key: str) -> np.ndarray:
+    try:
+        x = np.load(path(key), mmap_mode="r")
+    except (OSError, ValueError, EOFError) as error:
+        raise LowbitError(f"The cached data {path(key)} cannot be read: {error}") from None
+    path(key).touch()  # marks it as in use
+    return x
+
+
+def _hasher(shape: tuple[int, ...], dtype: np.dtype) -> "hashlib._Hash":
+    return hashlib.sha256(f"{dtype.str} {shape}".encode())
+
+
+def _remove_unused() -> None:
+    for entry in folder().iterdir():
+        try:
+            if entry.stat().st_mtime < time.time() - _KEPT_FOR_S:
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        except FileNotFoundError:
+            continue  # another process moved or removed it
