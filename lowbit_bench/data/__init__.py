@@ -1,9 +1,12 @@
-"""Data sets as raw arrays in three splits. Only augmenting and `from_torch` need torch."""
+"""Data sets as raw arrays in three splits. Nothing here imports torch until it augments."""
 
 from lowbit_bench.data.augment import Crop, Flip
 from lowbit_bench.data.dataset import Dataset, Split
 from lowbit_bench.data.from_arrays import arrays
-from lowbit_bench.data.named import checkerboard, fashion_mnist, mnist
+from lowbit_bench.data.from_csv import csv
+from lowbit_bench.data.from_images import image_folder
+from lowbit_bench.data.from_items import from_torch
+from lowbit_bench.data.named import checkerboard, cifar10, fashion_mnist, mnist
 
 __all__ = [
     "Crop",
@@ -12,6 +15,10 @@ __all__ = [
     "Split",
     "arrays",
     "checkerboard",
+    "cifar10",
+    "csv",
     "fashion_mnist",
+    "from_torch",
+    "image_folder",
     "mnist",
 ]

@@ -1,7 +1,5 @@
 """The last step of every loader: normalisation, augmentation and the fingerprint."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from typing import Literal
 
@@ -39,7 +37,7 @@ def assemble(
         "normalize": [mean.tolist(), std.tolist()],
         "augment": steps.describe() if steps else None,
     }
-    fingerprint = hashlib.sha256(json.dumps(content).encode()).hexdigest()
+    fingerprint = mapped.hash_json(content)
     return Dataset(name, train, val, test, tuple(classes), mean, std, fingerprint, steps, stand_in)
 
 

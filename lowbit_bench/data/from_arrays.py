@@ -87,4 +87,5 @@ def _take(x: np.ndarray, rows: np.ndarray, part: str) -> np.ndarray:
                 raise LowbitError(f"The {part} x{list(index)} is {fault} ({x[index]}).")
             yield piece
 
-    return mapped.collect(pieces(), (len(rows), *x.shape[1:]), dtype)
+    shape = (len(rows), *x.shape[1:])
+    return mapped.collect(pieces(), shape, dtype, lambda: [mapped.digest(x), mapped.digest(rows)])

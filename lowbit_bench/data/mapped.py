@@ -1,12 +1,14 @@
 """Arrays in the cache folder, named by their content and mapped into memory, not read."""
 
 import hashlib
+import json
 import math
 import mmap
+import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +49,10 @@ def digest(x: np.ndarray) -> str:
     return content.hexdigest()
 
 
+def hash_json(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
 def key_of(x: np.ndarray) -> str | None:
     """The key of `x` if it is a whole file of the cache, and not a view of one."""
     if not isinstance(x, np.memmap) or not isinstance(x.base, mmap.mmap) or not x.filename:
@@ -55,10 +61,37 @@ def key_of(x: np.ndarray) -> str | None:
     return file.stem if file.resolve().parent == folder().resolve() else None
 
 
-def collect(pieces: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Joins consecutive pieces: in memory if the whole is small, else on disk."""
+def once(origin: object, make: Callable[[], str]) -> np.ndarray:
+    """The array that `make` saves, made only once for equal `origin` (any JSON value)."""
+    note = folder() / f"{hash_json(origin)}.key"
+    try:
+        x = load(note.read_text())
+        note.touch()
+    except (OSError, LowbitError):
+        key = make()
+        note.write_text(key)
+        x = load(key)
+    return x if x.nbytes > MEMORY_LIMIT else np.array(x)
+
+
+def stamp(file: str | Path) -> str:
+    """Changes whenever the file does, at a fraction of the cost of reading it."""
+    try:
+        status = os.stat(file)  # noqa: PTH116 (a Path for each of a million images is slow)
+    except OSError as error:
+        raise LowbitError(f"{file} cannot be read: {error.strerror}.") from None
+    return f"{file} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def collect(
+    pieces: Iterable[np.ndarray],
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    origin: Callable[[], object],
+) -> np.ndarray:
+    """Joins consecutive pieces: in memory if the whole is small, else `once` on disk."""
     if math.prod(shape) * dtype.itemsize > MEMORY_LIMIT:
-        return load(save(pieces, shape, dtype))
+        return once(origin(), lambda: save(pieces, shape, dtype))
     whole, start = np.empty(shape, dtype), 0
     for piece in pieces:
         whole[start : start + len(piece)] = piece

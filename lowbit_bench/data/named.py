@@ -1,6 +1,8 @@
 """The data sets that have a name."""
 
+import io
 import sys
+import tarfile
 from collections.abc import Sequence
 from importlib import resources
 
@@ -9,7 +11,8 @@ import numpy as np
 from lowbit_bench.data.assemble import Normalize, assemble
 from lowbit_bench.data.augment import Augment
 from lowbit_bench.data.dataset import Dataset, Split
-from lowbit_bench.data.download import NotAvailable, Source
+from lowbit_bench.data.download import NotAvailable, Source, data_folder
+from lowbit_bench.data.from_images import image_folder
 from lowbit_bench.data.splitting import split_rows
 
 _IDX_FILES = (
@@ -39,6 +42,12 @@ FASHION_MNIST = _idx_source(
     "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9",
     "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b",
     "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
+)
+CIFAR10 = Source(
+    "cifar10",
+    "https://www.cs.toronto.edu/~kriz",
+    {"cifar-10-binary.tar.gz": "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"},
+    gzipped=False,
 )
 
 _DIGITS = tuple("0123456789")
@@ -80,6 +89,30 @@ def fashion_mnist(*, normalize: Normalize = None, augment: Augment = None) -> Da
     return _idx_set(FASHION_MNIST, _CLOTHES, normalize, augment)
 
 
+def cifar10(
+    *, prefer_jpeg: bool = False, normalize: Normalize = None, augment: Augment = None
+) -> Dataset:
+    """Krizhevsky's photographs, validated on the last tenth of the training images.
+
+    `prefer_jpeg` takes the image folder `cifar10-jpeg` if the data folder holds it. JPEG is lossy,
+    so that set keeps its own name and its accuracies do not compare with published ones.
+    """
+    jpeg = data_folder("cifar10-jpeg")
+    if prefer_jpeg and jpeg.is_dir():
+        return image_folder(jpeg, normalize=normalize, augment=augment, name="cifar10-jpeg")
+    (packed,) = CIFAR10.read()
+    with tarfile.open(fileobj=io.BytesIO(packed), mode="r|gz") as archive:
+        files = {
+            member.name.rpartition("/")[2]: file.read()
+            for member in archive
+            if (file := archive.extractfile(member))
+        }
+    train = _cifar_split(b"".join(files[f"data_batch_{n}.bin"] for n in range(1, 6)))
+    splits = _hold_out(train) | {"test": _cifar_split(files["test_batch.bin"])}
+    classes = files["batches.meta.txt"].decode().split()
+    return assemble("cifar10", splits, classes, normalize, augment)
+
+
 def checkerboard(*, rotation: float = 0, normalize: Normalize = None) -> Dataset:
     """Noisy points in the unit square, on a board turned by `rotation` degrees about its centre.
 
@@ -104,7 +137,7 @@ def _idx_set(
     source: Source, classes: Sequence[str], normalize: Normalize, augment: Augment
 ) -> Dataset:
     train_x, train_y, test_x, test_y = source.read()
-    splits = _hold_out(_idx_split(train_x, train_y), 6000) | {"test": _idx_split(test_x, test_y)}
+    splits = _hold_out(_idx_split(train_x, train_y)) | {"test": _idx_split(test_x, test_y)}
     return assemble(source.name, splits, classes, normalize, augment)
 
 
@@ -113,7 +146,13 @@ def _idx_split(images: bytes, labels: bytes) -> Split:
     return Split(x, np.frombuffer(labels, np.uint8, offset=8).astype(np.int64))
 
 
-def _hold_out(split: Split, count: int) -> dict[str, Split]:
+def _cifar_split(records: bytes) -> Split:
+    table = np.frombuffer(records, np.uint8).reshape(-1, 1 + 3 * 32 * 32)
+    return Split(table[:, 1:].reshape(-1, 3, 32, 32).copy(), table[:, 0].astype(np.int64))
+
+
+def _hold_out(split: Split) -> dict[str, Split]:
+    count = len(split) // 10
     return {
         "train": Split(split.x[:-count], split.y[:-count]),
         "val": Split(split.x[-count:], split.y[-count:]),

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -56,13 +57,14 @@ def encode_labels(
 ) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
     """Each set's labels as positions, and the class names.
 
-    Without `classes`, those are the training labels in sorted order. With it, text labels are
-    looked up in it, and whole numbers are positions in it.
+    Without `classes`, those are the training labels in sorted order. With it, labels are looked
+    up in it; whole numbers that it does not name are positions in it.
     """
     names = tuple(map(str, np.unique(labels["train"]) if classes is None else classes))
     if len(names) < 2 or len(set(names)) < len(names):
         raise LowbitError(f"Two or more different classes are needed, got {list(names)}.")
-    by_position = classes is not None and labels["train"].dtype.kind == "i"
+    named = set(map(str, np.unique(labels["train"]))) <= set(names)
+    by_position = not named and labels["train"].dtype.kind == "i"
     known = {str(i) if by_position else name: i for i, name in enumerate(names)}
     encoded = {}
     for part, values in labels.items():
@@ -121,3 +123,12 @@ def plan_splits(
     drawn = split_rows(labels["train"], shares, groups)
     plan = {part: (part, np.arange(len(y))) for part, y in labels.items()}
     return plan | {part: ("train", rows) for part, rows in drawn.items()}
+
+
+def require_apart(groups: dict[str, Any]) -> None:
+    """Refuses sets that a user split by hand if they share a group."""
+    for (one, first), (other, second) in combinations(groups.items(), 2):
+        if shared := set(map(str, first)) & set(map(str, second)):
+            raise LowbitError(
+                f"The group {min(shared)!r} is in both the {one} and the {other} set."
+            )
