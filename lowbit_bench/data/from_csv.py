@@ -1,6 +1,7 @@
 """A table with one sample in each row."""
 
-import unicodedata
+import sys
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -79,8 +80,9 @@ def _labels(table: Table, cells: list[str], mark: str, classes: Sequence[str]) -
         return np.array([values[cell] for cell in cells], np.int64)
 
     spellings: dict[str, str] = {}
-    for cell in values:
-        first = spellings.setdefault(unicodedata.normalize("NFKC", cell).casefold(), cell)
+    counts = Counter(cells)
+    for cell in counts:
+        first = spellings.setdefault(spelling.plain(cell), cell)
         if first != cell and not {first, cell} <= set(classes):
             line = [line for line, _ in table.rows()][cells.index(cell)]
             raise table.fault(
@@ -88,4 +90,6 @@ def _labels(table: Table, cells: list[str], mark: str, classes: Sequence[str]) -
                 f"the label {cell!r} looks like {first!r}. Spell them alike or, if they are two "
                 "classes, list all in classes=",
             )
+    if lone := [cell for cell, count in counts.items() if count == 1 and cell not in classes]:
+        print(f"{table.path}: only one row has the label {lone[0]!r}. A typo?", file=sys.stderr)
     return np.array(cells)

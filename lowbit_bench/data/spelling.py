@@ -1,10 +1,11 @@
-"""Numbers as spreadsheets in different countries write them."""
+"""Numbers and names as people and spreadsheets in different countries write them."""
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 
-_GROUPING = " '\u00a0\u202f\u2019"
+_GROUPING = " '\u2019"
 _WORDS = {"true": 1.0, "false": 0.0}
 _MISSING = ("", "?", "-", "na", "n/a", "#n/a", "nan", "<na>", "null")
 _EITHER_WAY = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
@@ -14,6 +15,11 @@ _WITH_MARK = {
     )
     for mark, other in (".,", ",.")
 }
+
+
+def plain(text: str) -> str:
+    """Equal for texts that a reader would take for the same name."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
 
 
 def is_missing(cell: str) -> bool:
@@ -32,7 +38,7 @@ def decimal_mark(cell: str) -> str | None:
 
 
 def number(cell: str, mark: str) -> float | None:
-    text = cell.strip().replace("\u2212", "-")
+    text = unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-")
     if not _WITH_MARK[mark].fullmatch(text):
         return _WORDS.get(text.lower())
     digits = "".join(
@@ -49,9 +55,9 @@ def numbers(cells: Sequence[str], mark: str) -> list[float]:
     joined = "\0".join(cells)
     try:
         if "_" not in joined and (mark == "." or "." not in joined):
-            plain = cells if mark == "." else joined.replace(",", ".").split("\0")
-            if len(plain) == len(cells):
-                return list(map(float, plain))
+            dotted = cells if mark == "." else joined.replace(",", ".").split("\0")
+            if len(dotted) == len(cells):
+                return list(map(float, dotted))
     except ValueError:
         pass
     values = (number(cell, mark) for cell in cells)

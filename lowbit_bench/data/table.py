@@ -2,6 +2,7 @@
 
 import csv
 import sys
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -61,7 +62,7 @@ class Table:
             if line <= self._header_line:
                 continue
             if len(cells) < width or "".join(cells[width:]).strip():
-                raise self.fault(line, f"it has {len(cells)} cells, but there are {width} columns")
+                raise self.fault(line, f"expected {width} cells, found {len(cells)}")
             if unnamed and any(cells[i].strip() for i in unnamed):
                 raise self.fault(line, "it has a value in a column without a name")
             yield line, cells
@@ -71,7 +72,7 @@ class Table:
         texts: list[list[str]] = [[] for _ in columns]
         for line, cells in self.rows():
             for column, values in zip(columns, texts, strict=True):
-                cell = sys.intern(cells[column].strip())
+                cell = sys.intern(unicodedata.normalize("NFC", cells[column].strip()))
                 if spelling.is_missing(cell) and cell not in allowed:
                     raise self._cell_fault(line, column, cell)
                 values.append(cell)
@@ -159,7 +160,7 @@ class Table:
         line = 1
         try:
             with self.path.open(encoding=self._encoding, newline="") as file:
-                reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+                reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=strict)
                 for cells in reader:
                     if any(map(str.strip, cells)):
                         yield line, cells
@@ -177,7 +178,7 @@ class Table:
 
 
 def _same(name: str, other: str) -> bool:
-    return name.casefold() == other.strip().casefold()
+    return spelling.plain(name) == spelling.plain(other)
 
 
 def _listed(names: list[str]) -> str:
