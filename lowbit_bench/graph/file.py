@@ -1,5 +1,6 @@
 """The packed model: safetensors, with the graph as JSON in its metadata. Nothing in it runs."""
 
+import hashlib
 import json
 
 import numpy as np
@@ -25,7 +26,8 @@ def pack(graph: Graph) -> bytes:
             node["weight"] = _pack_bits(node["weight"], Grid(*node["weight_grid"]))
         for field in [name for name, value in node.items() if isinstance(value, np.ndarray)]:
             tensors[f"{position}.{field}"] = np.ascontiguousarray(node.pop(field))
-    text = json.dumps({"format": FORMAT, "graph": description})
+    checksum = _checksum(description, tensors)
+    text = json.dumps({"format": FORMAT, "graph": description, "sha256": checksum})
     return safetensors.numpy.save(tensors, metadata={_KEY: text})
 
 
@@ -38,6 +40,8 @@ def unpack(data: bytes) -> Graph:
         content = json.loads(header["__metadata__"][_KEY])
         if content["format"] != FORMAT:
             raise LowbitError("This model was packed by a newer lowbit-bench. Upgrade to open it.")
+        if content["sha256"] != _checksum(content["graph"], tensors):
+            raise ValueError("its checksum does not match")
         nodes = content["graph"]["nodes"]
         for name, tensor in tensors.items():
             position, field = name.split(".")
@@ -54,6 +58,13 @@ def unpack(data: bytes) -> Graph:
         SafetensorError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError
     ) as error:  # fmt: skip
         raise LowbitError(f"The packed model is damaged: {error}") from None
+
+
+def _checksum(description: object, tensors: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(json.dumps(description).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {tensor.shape}".encode() + tensor.tobytes())
+    return digest.hexdigest()
 
 
 def _pack_bits(weight: np.ndarray, grid: Grid) -> np.ndarray:
