@@ -40,9 +40,9 @@ def apply(node: ops.Node, inputs: Sequence[np.ndarray]) -> np.ndarray:
         case ops.Conv():
             return _conv(node, x)
         case ops.Pool(mode="max"):
-            return _windows(node, x, -np.inf).max(axis=(4, 5))
+            return windows(node, x, -np.inf).max(axis=(4, 5))
         case ops.Pool():
-            return _windows(node, x, node.pad_value).sum(axis=(4, 5))
+            return windows(node, x, node.pad_value).sum(axis=(4, 5))
         case ops.Rescale():
             return _rescale(node, inputs)
         case ops.Concat():
@@ -53,7 +53,7 @@ def apply(node: ops.Node, inputs: Sequence[np.ndarray]) -> np.ndarray:
             return 2 * np.unpackbits(x.astype(np.uint8), axis=1, bitorder="little").astype(int) - 1
 
 
-def _windows(node: ops.Window, x: np.ndarray, fill: float) -> np.ndarray:
+def windows(node: ops.Window, x: np.ndarray, fill: float) -> np.ndarray:
     """(samples, channels, height, width, *kernel) in float64, where int32 sums are exact."""
     top, left, bottom, right = node.padding
     margins = ((0, 0), (0, 0), (top, bottom), (left, right))
@@ -64,11 +64,11 @@ def _windows(node: ops.Window, x: np.ndarray, fill: float) -> np.ndarray:
 
 
 def _conv(node: ops.Conv, x: np.ndarray) -> np.ndarray:
-    windows = np.split(_windows(node, x, node.pad_value), node.groups, axis=1)
+    patches = np.split(windows(node, x, node.pad_value), node.groups, axis=1)
     weights = np.split(node.weight.astype(np.float64), node.groups)
     sums = [
         np.tensordot(window, weight, axes=((1, 4, 5), (1, 2, 3)))
-        for window, weight in zip(windows, weights, strict=True)
+        for window, weight in zip(patches, weights, strict=True)
     ]
     return np.concatenate(sums, axis=3).transpose(0, 3, 1, 2)
 

@@ -1,0 +1,51 @@
+typedef struct { uint32_t lane[LANES]; } vec;
+#define EACH(value) vec r; for (int i = 0; i < LANES; i++) r.lane[i] = (uint32_t)(value); return r
+#define MASK(condition) unsigned mask = 0; for (int i = 0; i < LANES; i++) mask |= (unsigned)(condition) << i; return mask
+#define U(a) (a).lane[i]
+#define I(a) (int32_t)U(a)
+#define F(a) as_float(U(a))
+#define PRODUCT(n) (ACTIVATION_BYTE)(U(a) >> 8 * n) * (int8_t)(U(w) >> 8 * n)
+
+INLINE float as_float(uint32_t bits) { float x; memcpy(&x, &bits, 4); return x; }
+INLINE uint32_t as_bits(float x) { uint32_t bits; memcpy(&bits, &x, 4); return bits; }
+INLINE uint32_t popcount(uint32_t x) {
+  x -= x >> 1 & 0x55555555;
+  x = (x & 0x33333333) + (x >> 2 & 0x33333333);
+  return ((x + (x >> 4)) & 0x0f0f0f0f) * 0x01010101 >> 24;
+}
+
+INLINE vec splat(uint32_t x) { EACH(x); }
+INLINE vec add(vec a, vec b) { EACH(U(a) + U(b)); }
+INLINE vec add_bytes(vec a, vec b) { EACH(((U(a) & 0x7f7f7f7f) + (U(b) & 0x7f7f7f7f)) ^ ((U(a) ^ U(b)) & 0x80808080)); }
+INLINE vec bit_and(vec a, vec b) { EACH(U(a) & U(b)); }
+INLINE vec bit_xor(vec a, vec b) { EACH(U(a) ^ U(b)); }
+INLINE vec shift_left(vec a, int n) { EACH(U(a) << n); }
+INLINE vec shift_right(vec a, int n) { EACH(U(a) >> n); }
+INLINE vec signed_byte(vec a, int n) { EACH((int8_t)(U(a) >> 8 * n)); }
+INLINE vec to_float(vec a) { EACH(as_bits((float)I(a))); }
+INLINE vec add_f(vec a, vec b) { EACH(as_bits(F(a) + F(b))); }
+INLINE vec mul_f(vec a, vec b) { EACH(as_bits(F(a) * F(b))); }
+INLINE vec sign_f(vec a) { EACH(F(a) >= 0 ? 1 : -1); }
+
+INLINE vec load_u8(const uint8_t *p) { EACH(p[i]); }
+INLINE vec load_s8(const uint8_t *p) { EACH((int8_t)p[i]); }
+INLINE vec load_s16(const uint8_t *p) { EACH((int16_t)(p[2 * i] | p[2 * i + 1] << 8)); }
+INLINE void store_bytes(uint8_t *p, vec a, int n) { for (int i = 0; i < n; i++) p[i] = (uint8_t)U(a); }
+INLINE unsigned greater(vec a, vec b) { MASK(I(a) > I(b)); }
+INLINE unsigned test(vec a, int bit) { MASK((U(a) & bit) != 0); }
+INLINE vec add_where(vec a, unsigned mask, int x) { EACH(U(a) + (mask >> i & 1) * x); }
+INLINE vec max_i(vec a, vec b) { EACH(I(a) > I(b) ? U(a) : U(b)); }
+INLINE vec max_f(vec a, vec b) { EACH(F(a) > F(b) ? U(a) : U(b)); }
+INLINE vec min_f(vec a, vec b) { EACH(F(a) < F(b) ? U(a) : U(b)); }
+INLINE vec round_f(vec a) { EACH(as_bits(F(a) + as_float(ROUNDER)) - ROUNDER); }
+INLINE vec mul_add_f(vec sum, vec a, vec b) { return add_f(sum, mul_f(a, b)); }
+INLINE vec small(vec w) { return w; }
+INLINE vec mul_small_add(vec sum, vec a, vec w) { EACH(U(sum) + U(a) * U(w)); }
+
+INLINE vec count_add(vec sum, vec bits) { EACH(U(sum) + popcount(U(bits))); }
+INLINE vec count_total(vec sum) { return sum; }
+INLINE vec dot_add(vec sum, vec a, vec w) { EACH(U(sum) + (PRODUCT(0) + PRODUCT(1) + PRODUCT(2) + PRODUCT(3))); }
+#define short_t dot_t
+#define short_zero dot_zero
+#define short_add dot_add
+#define short_total dot_total
