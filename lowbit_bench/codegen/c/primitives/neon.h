@@ -23,7 +23,7 @@ INLINE int32x4_t add_pairs(int32x4_t a, int32x4_t b) {
 #endif
 }
 INLINE unsigned to_mask(vec lanes) {
-  int32x4_t bits = I(lanes & (vec){1, 2, 4, 8});
+  int32x4_t bits = I((lanes & (vec){1, 2, 4, 8}));
 #ifdef __aarch64__
   return vaddvq_s32(bits);
 #else
