@@ -1,1 +1,20 @@
-"""."""
+"""Brevitas networks and quantisers, and ways to change a model's form."""
+
+from lowbit_bench.models.blocks import activation, conv2d, linear
+from lowbit_bench.models.cnns import cnv, mobilenet, resnet, vgg16
+from lowbit_bench.models.dense import mlp
+from lowbit_bench.models.layers import BitPlanes
+from lowbit_bench.models.twin import float_twin
+
+__all__ = [
+    "BitPlanes",
+    "activation",
+    "cnv",
+    "conv2d",
+    "float_twin",
+    "linear",
+    "mlp",
+    "mobilenet",
+    "resnet",
+    "vgg16",
+]

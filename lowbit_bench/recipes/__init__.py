@@ -1,1 +1,19 @@
-"""."""
+"""Ways to train and compress a model, on one shared loop."""
+
+from lowbit_bench.recipes.base import Job, Recipe, Teacher, Trained
+from lowbit_bench.recipes.devices import pick_device
+from lowbit_bench.recipes.evaluation import predict
+from lowbit_bench.recipes.qat import QAT
+from lowbit_bench.recipes.weights import load_weights, weights_bytes
+
+__all__ = [
+    "QAT",
+    "Job",
+    "Recipe",
+    "Teacher",
+    "Trained",
+    "load_weights",
+    "pick_device",
+    "predict",
+    "weights_bytes",
+]

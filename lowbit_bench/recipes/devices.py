@@ -1,0 +1,56 @@
+"""Where training runs, and in which precision."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+from lowbit_bench.errors import Infeasible
+
+_MIN_WEIGHTS_FOR_BF16 = 30_000  # in smaller dense nets, a CPU's casts cost more than they save
+
+
+def pick_device() -> torch.device:
+    """The CUDA GPU that this process may use, else the CPU."""
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def training_dtype(model: nn.Module, device: torch.device) -> torch.dtype:
+    """The type of matrix products in training. Weights and evaluation stay in float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    large = sum(p.numel() for p in model.parameters()) >= _MIN_WEIGHTS_FOR_BF16
+    native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return torch.bfloat16 if native and (large or has_images(model)) else torch.float32
+
+
+def has_images(model: nn.Module) -> bool:
+    return any(isinstance(layer, nn.Conv2d) for layer in model.modules())
+
+
+@contextmanager
+def running_on(model: nn.Module, device: torch.device) -> Iterator[None]:
+    """Holds the model on `device` for a while, with repeatable convolutions in true float32."""
+    home = next(model.parameters(), torch.empty(0)).device
+    try:
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+            model.to(device)
+            yield
+    except (torch.OutOfMemoryError, MemoryError) as error:
+        raise _out_of_memory(device) from error
+    except RuntimeError as error:
+        # The CPU's allocator and CUDA's libraries have no exception class of their own.
+        signs = ("can't allocate memory", "out of memory", "_ALLOC_FAILED")
+        if any(sign in str(error) for sign in signs):
+            raise _out_of_memory(device) from error
+        raise
+    finally:
+        model.to(home)
+        if home != device:
+            torch.cuda.empty_cache()  # other trials may share this GPU
+
+
+def _out_of_memory(device: torch.device) -> Infeasible:
+    return Infeasible(f"Out of memory on {device}. Try a smaller model or batch_size.")

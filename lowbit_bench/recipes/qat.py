@@ -1,0 +1,71 @@
+"""Quantisation-aware training, with optional pruning and distillation."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from lowbit_bench.recipes.base import Job, Recipe, Trained
+from lowbit_bench.recipes.channels import prune_channels
+from lowbit_bench.recipes.checks import require_count, require_positive, require_share
+from lowbit_bench.recipes.loop import Loop, adam, session
+from lowbit_bench.recipes.losses import Loss, Supervised
+from lowbit_bench.recipes.sparsity import Cap, Sparsifier
+
+_PRUNE_AT = 0.15  # the share of the steps after which channels are removed
+
+
+@dataclass(frozen=True, kw_only=True)
+class QAT(Recipe):
+    """Trains through the model's quantisers, with Adam and a cosine schedule."""
+
+    epochs: int = 10
+    lr: float = 5e-3
+    batch_size: int | None = None  # default: 256, less for small sets
+    weight_decay: float = 0.0
+    loss: Loss | None = None  # default: cross-entropy
+    temperature: float | None = None  # of distillation from the float baseline
+    distill: float = 0.5  # the teacher's share of the loss
+    prune: float = 0.0  # the share of neurons and filters to remove
+    sparsity: float = 0.0  # the share of each layer's weights to hold at zero
+    fan_in: Cap = None  # the most non-zero weights of one neuron
+    accumulator_bits: Cap = None  # each neuron's sum fits this, for every valid input
+
+    def __post_init__(self) -> None:
+        require_count(self, "epochs", "fan_in", "accumulator_bits")
+        require_count(self, "batch_size", least=2)
+        require_positive(self, "lr", "temperature")
+        require_share(self, "prune", "sparsity")
+        require_share(self, "distill", "weight_decay", whole=True)
+
+    @property
+    def needs_teacher(self) -> bool:
+        return self.temperature is not None
+
+    def for_baseline(self) -> "QAT":
+        return replace(
+            self, temperature=None, prune=0.0, sparsity=0.0, fan_in=None, accumulator_bits=None
+        )
+
+    def fit(self, model: nn.Module, job: Job) -> Trained:
+        notes: dict[str, Any] = {}
+        with session(model, job):
+            loop = Loop(
+                model,
+                job,
+                Supervised(job, self.loss, self.temperature, self.distill),
+                partial(adam, lr=self.lr, weight_decay=self.weight_decay),
+                epochs=self.epochs,
+                batch_size=self.batch_size,
+            )
+            example = next(loop.val.in_order()).x[:2]
+            sparsifier = Sparsifier(
+                model, job.data, self.sparsity, self.fan_in, self.accumulator_bits
+            )
+            for progress in loop:
+                if self.prune and not notes and progress >= _PRUNE_AT:
+                    notes["channels"] = prune_channels(model, example, self.prune)
+                    loop.restart_optimizer()
+                sparsifier.advance(progress)
+        return Trained(model, notes)
