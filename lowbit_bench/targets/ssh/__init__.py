@@ -1,0 +1,1 @@
+"""Boards and servers reached through the OpenSSH client."""
