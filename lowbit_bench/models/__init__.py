@@ -2,6 +2,7 @@
 
 from lowbit_bench.models.blocks import activation, conv2d, linear
 from lowbit_bench.models.cnns import cnv, mobilenet, resnet, vgg16
+from lowbit_bench.models.convert import quantize
 from lowbit_bench.models.dense import mlp
 from lowbit_bench.models.layers import BitPlanes
 from lowbit_bench.models.twin import float_twin
@@ -15,6 +16,7 @@ __all__ = [
     "linear",
     "mlp",
     "mobilenet",
+    "quantize",
     "resnet",
     "vgg16",
 ]

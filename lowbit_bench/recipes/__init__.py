@@ -3,10 +3,12 @@
 from lowbit_bench.recipes.base import Job, Recipe, Teacher, Trained
 from lowbit_bench.recipes.devices import pick_device
 from lowbit_bench.recipes.evaluation import predict
+from lowbit_bench.recipes.ptq import PTQ
 from lowbit_bench.recipes.qat import QAT
 from lowbit_bench.recipes.weights import load_weights, weights_bytes
 
 __all__ = [
+    "PTQ",
     "QAT",
     "Job",
     "Recipe",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from lowbit_bench.errors import Infeasible
 
@@ -23,10 +23,29 @@ def training_dtype(model: nn.Module, device: torch.device) -> torch.dtype:
         return torch.bfloat16 if native else torch.float16
     large = sum(p.numel() for p in model.parameters()) >= _MIN_WEIGHTS_FOR_BF16
     native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
-    return torch.bfloat16 if native and (large or has_images(model)) else torch.float32
+    return torch.bfloat16 if native and (large or _has_images(model)) else torch.float32
 
 
-def has_images(model: nn.Module) -> bool:
+@torch.no_grad()
+def prefer_channels_last(model: nn.Module, example: Tensor) -> None:
+    """Convolutions train faster in that layout, but a forward() with `.view` cannot take it."""
+    if not _has_images(model):
+        return
+    set_layout(model.eval(), torch.channels_last)
+    try:
+        model(example)
+    except RuntimeError:
+        set_layout(model, torch.contiguous_format)
+    model.train()
+
+
+def set_layout(model: nn.Module, layout: torch.memory_format) -> None:
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.weight.data = layer.weight.data.to(memory_format=layout)
+
+
+def _has_images(model: nn.Module) -> bool:
     return any(isinstance(layer, nn.Conv2d) for layer in model.modules())
 
 

@@ -14,7 +14,12 @@ from lowbit_bench.models.masks import adopt_masks, weighted_layers, zero_masked_
 from lowbit_bench.recipes.base import Job
 from lowbit_bench.recipes.batches import Batch, Feed
 from lowbit_bench.recipes.calibrate import calibrate_ranges, refresh_batch_norm
-from lowbit_bench.recipes.devices import running_on, training_dtype
+from lowbit_bench.recipes.devices import (
+    prefer_channels_last,
+    running_on,
+    set_layout,
+    training_dtype,
+)
 from lowbit_bench.recipes.evaluation import scores
 from lowbit_bench.records import Epoch
 
@@ -47,6 +52,7 @@ def session(model: nn.Module, job: Job) -> Iterator[None]:
     adopt_masks(model)
     with running_on(model, job.device):
         yield
+    set_layout(model, torch.contiguous_format)
     model.zero_grad()
     model.eval()
 
@@ -78,11 +84,13 @@ class Loop:
         self.steps = epochs * self.train.steps(self.batch_size)
         self.dtype = training_dtype(model, job.device)
         self.scaler = torch.amp.GradScaler(job.device.type, enabled=self.dtype == torch.float16)
+        self.example = next(self.train.in_order()).x[:2]
         calibrate_ranges(model.train(), self.train)
         self.restart_optimizer()
 
     def restart_optimizer(self) -> None:
         """To be called when the model's parameters have been replaced."""
+        prefer_channels_last(self.model, self.example)
         self.optimizer = self.make_optimizer(self.model)
         self.rates = [group["lr"] for group in self.optimizer.param_groups]
         self.layers = list(weighted_layers(self.model).values())

@@ -59,13 +59,12 @@ class QAT(Recipe):
                 epochs=self.epochs,
                 batch_size=self.batch_size,
             )
-            example = next(loop.val.in_order()).x[:2]
             sparsifier = Sparsifier(
                 model, job.data, self.sparsity, self.fan_in, self.accumulator_bits
             )
             for progress in loop:
                 if self.prune and not notes and progress >= _PRUNE_AT:
-                    notes["channels"] = prune_channels(model, example, self.prune)
+                    notes["channels"] = prune_channels(model, loop.example, self.prune)
                     loop.restart_optimizer()
                 sparsifier.advance(progress)
         return Trained(model, notes)
