@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from lowbit_bench.errors import LowbitError, TargetUnavailable
 from lowbit_bench.targets.ssh.address import Address
 from lowbit_bench.targets.ssh.connection import Connection, Refused
-from tests.servers.sshd import new_key, sshd  # noqa: F401
+from tests.servers.sshd import new_key
 
 CARELESS = """StrictHostKeyChecking no
 NoHostAuthenticationForLocalhost yes

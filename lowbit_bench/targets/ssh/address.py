@@ -24,7 +24,10 @@ class Address:
     @classmethod
     def parse(cls, url: str) -> Self:
         """Errors never quote the URL, as a mistyped one may hold a secret."""
-        refuse_password(url)
+        if ":" in url.removeprefix("ssh://").rpartition("@")[0]:
+            raise LowbitError(
+                "An SSH address must not hold a password. Log in with a key: see ssh-copy-id."
+            )
         match = _URL.fullmatch(url)
         port = int(match["port"]) if match and match["port"] else None
         if match is None or (port is not None and not 0 < port < 2**16):
@@ -44,10 +47,3 @@ class Address:
         user = f"{self.user}@" if self.user else ""
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{user}{host}:{self.port}" if self.port else f"{user}{host}"
-
-
-def refuse_password(url: str) -> None:
-    if ":" in url.removeprefix("ssh://").rpartition("@")[0]:
-        raise LowbitError(
-            "An SSH address must not hold a password. Log in with a key: see `man ssh-copy-id`."
-        )

@@ -56,10 +56,14 @@ class Connection:
         self._route: list[str] = []
         self._opening = threading.Lock()
 
+    @property
+    def alive(self) -> bool:
+        return self._master is not None and self._master.alive
+
     def command(self, words: Sequence[str]) -> list[str]:
         """A command for here that runs `words` there. Call `skip_chatter` on its output."""
         with self._opening:
-            if self._master is None or not self._master.alive:
+            if not self.alive:
                 self._open()
             return self._command(words, "-oControlMaster=no")
 
