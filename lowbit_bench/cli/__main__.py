@@ -1,0 +1,3 @@
+from lowbit_bench.cli import main
+
+main()

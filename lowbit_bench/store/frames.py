@@ -1,0 +1,80 @@
+"""The store's contents as DataFrames."""
+
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from pydantic_core import from_json
+from sqlalchemy import Text, cast, column, select, table
+
+from lowbit_bench.store.tables import sweeps
+
+if TYPE_CHECKING:
+    from lowbit_bench.store.reader import Reader
+
+INTERRUPTED = "Interrupted: it runs again when the sweep resumes."
+_TIME = "datetime64[us, UTC]"
+# Counts that a failed trial lacks are nullable integers; figures that it lacks are NaN.
+DTYPES = {
+    **{"sweep": "str", "trial": "int64", "parent": "Int64", "state": "str", "reason": "str"},
+    **{"dataset": "str", "target": "str", "device": "str", "batch": "Int64", "runtime": "str"},
+    **dict.fromkeys(["emulated", "estimated", "provisional", "baseline"], "bool"),
+    **dict.fromkeys(["accuracy", "test_accuracy", "trained_accuracy"], "float64"),
+    **{"latency_s": "float64", "latency_p90_s": "float64", "size_bytes": "Int64"},
+    **{"finished_at": _TIME, "latency_low_s": "float64", "latency_high_s": "float64"},
+    **dict.fromkeys(["ram_bytes", "macs", "bit_ops"], "Int64"),
+    **{"agreement": "float64", "disagrees": "bool", "val_samples": "Int64", "seed": "int64"},
+    "started_at": _TIME,
+}
+_JSON = {"params": "params_", "metrics": "", "extras": ""}  # column of the view -> prefix
+_VIEW = table("lowbit_records", *map(column, [*DTYPES, *_JSON]))
+
+
+def records(reader: "Reader", sweep: str | None) -> pd.DataFrame:
+    query = select(*(_VIEW.c[n] for n in DTYPES), *(cast(_VIEW.c[n], Text) for n in _JSON))
+    goals = select(sweeps.c.name, sweeps.c.objectives)
+    if sweep is not None:
+        query, goals = query.where(_VIEW.c.sweep == sweep), goals.filter_by(name=sweep)
+        reader.sweep(sweep)
+    with reader.reading() as connection:
+        rows = connection.execute(query).cursor.fetchall()
+        objectives = {name: stored for name, stored in connection.execute(goals)}
+    raw = pd.DataFrame(rows, columns=[*DTYPES, *_JSON], dtype=object)
+    columns = {name: _typed(raw[name], dtype) for name, dtype in DTYPES.items()}
+    for name, prefix in _JSON.items():
+        for key, values in _spread(raw[name]).items():
+            columns.setdefault(prefix + key, values)
+    frame = pd.DataFrame(columns)
+    frame = frame.sort_values(["sweep", "trial", "target", "device", "batch"], ignore_index=True)
+    _mark_interrupted(frame, reader)
+    frame.attrs["objectives"] = objectives
+    return frame
+
+
+def _typed(values: pd.Series, dtype: str) -> pd.Series:
+    if dtype == _TIME:
+        values = pd.to_datetime(values, utc=True, format="ISO8601")
+    return values.astype(dtype)
+
+
+def _spread(texts: pd.Series) -> dict[str, pd.Series]:
+    """A column of JSON objects as one column for each key, of the type that its values share."""
+    objects: list[dict[str, Any]] = from_json(f"[{','.join(texts.fillna('{}'))}]")
+    spread = {}
+    for key, values in pd.DataFrame(objects, dtype=object).items():
+        kind = pd.api.types.infer_dtype(values, skipna=True)
+        dtype = _INFERRED.get(kind, "object")
+        spread[str(key)] = values.astype(dtype)
+    return spread
+
+
+_INFERRED = {"integer": "Int64", "boolean": "boolean", "string": "str"}
+_INFERRED |= dict.fromkeys(["floating", "mixed-integer-float", "empty"], "float64")
+
+
+def _mark_interrupted(frame: pd.DataFrame, reader: "Reader") -> None:
+    """A driver that was killed could not say that its trials ended."""
+    running = frame["state"] == "running"
+    for sweep in frame.loc[running, "sweep"].unique():
+        if not reader.is_running(sweep):
+            cut_off = running & (frame["sweep"] == sweep)
+            frame.loc[cut_off, ["state", "reason"]] = ["stopped", INTERRUPTED]
