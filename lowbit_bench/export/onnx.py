@@ -19,7 +19,7 @@ class _Standard(Builder):
         return Tensor(INPUT, self.graph.input_dtype)
 
     def sign(self, x: Tensor) -> Tensor:
-        # ONNX's Sign gives 0 for 0. Arithmetic is several times faster here than Where.
+        # ONNX's Sign gives 0 for 0.
         positive = self.op("GreaterOrEqual", x, np.array(0, np.float32))
         bit = self.cast(positive._replace(dtype=np.dtype(bool)), np.float32)
         return self.op("Sub", self.op("Add", bit, bit), np.array(1, np.float32))
@@ -38,6 +38,12 @@ class _Standard(Builder):
         return self.op("Round", self._float_conv(position, node))
 
     def rescale(self, position: int, node: ops.Rescale) -> Tensor:
+        if node.mode == "float" and _follows_pooled_floats(self.graph, node):
+            # ONNX Runtime keeps its blocked layout through this op, but not through Mul and Add.
+            unit = np.zeros_like(node.bias), np.ones_like(node.bias)
+            x = self.read(node.inputs[0])
+            y = self.op("BatchNormalization", x, node.scale[0], node.bias, *unit, epsilon=0.0)
+            return self.clip(y, node.low, node.high)
         if any(_bias_for(self.graph, source) is not None for source in node.inputs):
             node = node.model_copy(update={"bias": np.zeros_like(node.bias)})
         return super().rescale(position, node)
@@ -102,6 +108,15 @@ class _Standard(Builder):
         if grid.step > 1:
             x = self.op("Mul", x, np.array(grid.step, np.int32))
         return self.cast(self.op("Add", x, np.array(grid.low + zero, np.int32)), dtype)
+
+
+def _follows_pooled_floats(graph: Graph, node: ops.Rescale) -> bool:
+    """Whether it reads only a pool over float sums, where no result is exact anyway."""
+    pool = graph.nodes[node.inputs[0]]
+    if len(node.inputs) > 1 or not isinstance(pool, ops.Pool):
+        return False
+    (source,) = pool.inputs
+    return isinstance(graph.nodes[source], ops.Conv) and graph.types[source].grid is None
 
 
 def _own_rescale(graph: Graph, position: int) -> ops.Rescale | None:

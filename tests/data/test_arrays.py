@@ -106,7 +106,7 @@ def test_the_fingerprint_follows_all_that_changes_a_result():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"x": np.where(X == X[41, 2], np.nan, X)}, r"x\[41, 2\] is missing"),
+        ({"x": np.where(X[41, 2] == X, np.nan, X)}, r"x\[41, 2\] is missing"),
         ({"x": X * 1e40}, "too large for float32"),
         ({"x": np.ma.masked_greater(X, 9)}, "masked"),
         ({"x": pd.DataFrame({"a": pd.array([None] + [1] * 99), "b": X[:, 0]})}, "missing|numbers"),
