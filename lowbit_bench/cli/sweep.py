@@ -1,0 +1,60 @@
+from typing import Annotated
+
+from typer import Argument, Option
+
+from lowbit_bench.cli.options import Db
+from lowbit_bench.cli.stopping import resumable
+
+
+def sweep(
+    file: Annotated[str, Argument(metavar="FILE", help="A sweep file, or an example's name.")],
+    trials: Annotated[
+        int | None, Option(min=1, metavar="N", help="How many in all, with those already done.")
+    ] = None,
+    timeout: Annotated[
+        float | None, Option(min=0, metavar="SECONDS", help="Start no more trials after this long.")
+    ] = None,
+    workers: Annotated[
+        int | None,
+        Option(min=0, metavar="N", help="Default: one for each CPU. 0: this process, without Ray."),
+    ] = None,
+    target: Annotated[
+        list[str] | None, Option(metavar="T", help="Replaces the file's targets. Repeatable.")
+    ] = None,
+    address: Annotated[
+        str | None, Option(metavar="RAY", help="Join this Ray cluster: HOST:PORT, or auto.")
+    ] = None,
+    gpus_per_trial: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Such as 0.25, or 0 for none. Default: by the models' size."),
+    ] = None,
+    seed: Annotated[
+        int | None, Option(min=0, metavar="N", help="Replaces the file's seed.")
+    ] = None,
+    name: Annotated[str | None, Option(help="The sweep's name. Default: the file's stem.")] = None,
+    db: Db = None,
+) -> None:
+    """Run or resume a sweep.
+
+    Example: lowbit-bench sweep mnist_bnn --trials 40
+    """
+    with resumable():
+        from lowbit_bench.cli.live import live_progress, show_outcome
+        from lowbit_bench.search import run
+
+        with live_progress() as progress:
+            records = run(
+                file,
+                db=db,
+                trials=trials,
+                timeout=timeout,
+                workers=workers,
+                targets=target,
+                address=address,
+                gpus_per_trial=gpus_per_trial,
+                seed=seed,
+                name=name,
+                progress=progress,
+            )
+    assert progress.ledger
+    show_outcome(records, progress.ledger.name, db)

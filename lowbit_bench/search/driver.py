@@ -1,0 +1,258 @@
+"""The loop that keeps the workers busy until the sweep has its trials."""
+
+import hashlib
+import json
+import logging
+import math
+import re
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from lowbit_bench.errors import LowbitError
+from lowbit_bench.records import Epoch
+from lowbit_bench.search.failures import Failure, attempt
+from lowbit_bench.search.ledger import columns, records_on
+from lowbit_bench.search.measurer import Measurer
+from lowbit_bench.search.plan import Plan
+from lowbit_bench.search.pools import Threads
+from lowbit_bench.search.proposer import Proposer, as_json
+from lowbit_bench.search.space import Setting
+from lowbit_bench.search.trial import StoredTeacher, recipe_for, train
+from lowbit_bench.store.values import Outcome, Trial
+from lowbit_bench.sweep import Params
+from lowbit_bench.targets import Target
+
+FAILURES_ALIKE = 3  # this many, before any trial has worked, end the run
+_LOOK_AHEAD = 8  # settings to draw in search of one that can start without the teacher
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Queued:
+    setting: Setting
+    needs_teacher: bool
+    number: int | None = None  # of a trial that runs again
+
+
+class Driver:
+    def __init__(self, plan: Plan, measurer: Measurer, run: int, deadline: float) -> None:
+        self.plan, self.sweep, self.measurer, self.run_id = plan, plan.sweep, measurer, run
+        self.ledger, self.workers = measurer.ledger, measurer.workers
+        self.progress, self.deadline = measurer.progress, deadline
+        self.proposer = Proposer(self.sweep, self.ledger, plan.first)
+        self.queue: deque[_Queued] = deque()
+        self.training: dict[int, float] = {}  # trial -> when it started
+        self.unproposed = self.sweep.trials - len(self.ledger.settings)
+        self.done = sum(trial.state != "running" for trial in self.ledger.settings)
+        self.durations: deque[float] = deque(maxlen=50)
+        self.failures: list[Trial] = []
+        self.teacher: StoredTeacher | None = None
+        self.baseline_is_due = False
+        self.awaits_teacher = False
+        self.used_up = False
+        self.stopping = threading.Event()
+        measurer.on_measured = self._measured
+
+    def run(self, baseline_threads: int) -> None:
+        """With `baseline_threads`, this process trains the baseline while the workers start."""
+        try:
+            self._resume()
+            if self.baseline_is_due and baseline_threads:
+                self._start_baseline_here(baseline_threads)
+            while self.training or self.measurer.busy or self._wants_more():
+                self.measurer.dispatch()
+                self._start_trials()
+                self.progress.count(self.done, len(self.training), self._time_left())
+                self.measurer.events.handle()
+        finally:
+            self.stopping.set()
+
+    def _resume(self) -> None:
+        trials = self.ledger.settings
+        # Failures with no success beside them point at the set-up, which may have been mended.
+        all_failed = all(trial.state in ("failed", "running") for trial in trials)
+        for trial in trials:
+            if trial.state == "running" or (all_failed and not trial.has_artifact):
+                self.done -= trial.state != "running"
+                setting = Setting(trial.params, {})
+                self.queue.append(_Queued(setting, self._needs_teacher(trial.params), trial.number))
+                self.proposer.expect(trial.params)
+            elif self.ledger.info.targets[0] in self.measurer.request_holes(trial):
+                self.proposer.expect(trial.params)
+        baseline = self.ledger.baseline
+        if baseline and self._load_teacher(baseline):
+            self.measurer.request_holes(baseline)
+        else:
+            self.baseline_is_due = self.awaits_teacher = self.plan.baseline is not None
+
+    def _wants_more(self) -> bool:
+        left = self.baseline_is_due or self.queue or (self.unproposed > 0 and not self.used_up)
+        return bool(left) and time.monotonic() < self.deadline
+
+    def _start_trials(self) -> None:
+        while self._wants_more() and self.workers.has_room():
+            if self.baseline_is_due:
+                number, params = self._open_baseline()
+                task = partial(train, self.sweep, params, self._seed_of(number), baseline=True)
+            elif len(self.training) < self.workers.size and (queued := self._next()):
+                number = self._open(queued.setting, queued.number)
+                params, teacher = queued.setting.params, queued.needs_teacher and self.teacher
+                task = partial(
+                    train, self.sweep, params, self._seed_of(number), teacher=teacher or None
+                )
+            else:
+                return
+            self.workers.submit(task, partial(self._trained, number))
+
+    def _next(self) -> _Queued | None:
+        """The first setting that can start now. Those that must wait stay in the queue."""
+        while True:
+            for queued in self.queue:
+                if not (queued.needs_teacher and self.awaits_teacher):
+                    self.queue.remove(queued)
+                    return queued
+            if self.unproposed <= 0 or len(self.queue) >= _LOOK_AHEAD or not self._draw():
+                return None
+
+    def _draw(self) -> bool:
+        setting = None if self.used_up else self.proposer.propose()
+        if setting is None:
+            self.used_up = True
+            return False
+        self.unproposed -= 1
+        self.queue.append(_Queued(setting, self._needs_teacher(setting.params)))
+        return True
+
+    def _needs_teacher(self, params: Params) -> bool:
+        # A recipe that raises here does so again in its trial, where that is recorded.
+        return attempt(lambda: recipe_for(self.sweep, params).needs_teacher) is True
+
+    def _open(self, setting: Setting, number: int | None, baseline: bool = False) -> int:
+        store = self.ledger.store
+        if number is None:
+            seed = seed_for(self.sweep.seed, setting.params)
+            number = store.start_trial(
+                self.run_id,
+                setting.params,
+                seed=seed,
+                distributions=as_json(setting),
+                baseline=baseline,
+            )
+        else:
+            store.restart_trial(self.run_id, number)
+        self.ledger.refresh(number)
+        self.training[number] = time.monotonic()
+        return number
+
+    def _seed_of(self, number: int) -> int:
+        return self.ledger.trials[number].seed
+
+    def _open_baseline(self) -> tuple[int, Params]:
+        self.baseline_is_due, old = False, self.ledger.baseline
+        params = old.params if old else dict(self.plan.baseline or {})
+        return self._open(Setting(params, {}), old.number if old else None, baseline=True), params
+
+    def _start_baseline_here(self, cores: int) -> None:
+        number, params = self._open_baseline()
+        idle = all(self._needs_teacher(setting.params) for setting in self.plan.corners.settings)
+        seed = self._seed_of(number)
+
+        def report(epoch: Epoch) -> None:
+            if self.stopping.is_set():
+                raise LowbitError("Interrupted.")
+
+        def task() -> Outcome:
+            before = torch.get_num_threads()
+            torch.set_num_threads(cores if idle else 1)
+            try:
+                return train(self.sweep, params, seed, baseline=True, report=report)
+            finally:
+                torch.set_num_threads(before)
+
+        Threads(self.measurer.events, 1).submit(task, partial(self._trained, number))
+
+    def _trained(self, number: int, outcome: Outcome | Failure) -> None:
+        if isinstance(outcome, Failure):
+            outcome = Outcome("failed", outcome.reason)
+        trial = self.ledger.finish(number, outcome)
+        took = time.monotonic() - self.training.pop(number)
+        self.measurer.request_holes(trial)
+        if not trial.has_artifact:
+            log.warning("Trial %s: %s\n%s", number, trial.reason, trial.notes.get("traceback", ""))
+            self.progress.ended(trial)
+        if trial.baseline:
+            self._baseline_ended(trial)
+            return
+        self.done += 1
+        self.durations.append(took)
+        if not trial.has_artifact:
+            self._conclude(trial)
+
+    def _baseline_ended(self, baseline: Trial) -> None:
+        self.awaits_teacher = False
+        settings = [*self.plan.corners.settings, *(queued.setting for queued in self.queue)]
+        if not self._load_teacher(baseline) and any(
+            self._needs_teacher(s.params) for s in settings
+        ):
+            raise LowbitError(f"The baseline, which is the teacher, failed. {baseline.reason}")
+
+    def _load_teacher(self, baseline: Trial) -> bool:
+        store = self.ledger.store
+        weights = store.patiently(lambda: store.file(self.ledger.name, baseline.number, "weights"))
+        self.teacher = StoredTeacher(baseline.params, weights) if weights else None
+        return self.teacher is not None
+
+    def _measured(self, trial: Trial, target: Target) -> None:
+        if target.name == self.ledger.info.targets[0] and not trial.baseline:
+            self._require_goals(trial, target)
+            self._conclude(trial)
+
+    def _require_goals(self, trial: Trial, target: Target) -> None:
+        goals = [*self.ledger.info.objectives, *(c.name for c in self.ledger.constraints)]
+        for record in records_on(trial, target.name)[:1]:
+            found = columns(trial, record)
+            if record.timing and (unknown := [name for name in goals if name not in found]):
+                usable = ", ".join(name for name in found if not name.startswith("test_"))
+                raise LowbitError(
+                    f"Records on {target.name} have no column {unknown[0]!r} for an objective or "
+                    f"a constraint. They have: {usable}. The trained models are kept."
+                )
+
+    def _conclude(self, trial: Trial) -> None:
+        self.proposer.tell(trial)
+        if trial.state != "failed":
+            return
+        self.failures.append(trial)
+        alike = [t for t in self.failures if _kind(t) == _kind(trial)]
+        worked = any(t.state != "failed" and t.measurements for t in self.ledger.settings)
+        if len(alike) >= FAILURES_ALIKE and not worked:
+            trace = trial.notes.get("traceback", "")
+            raise LowbitError(
+                f"The first {len(alike)} trials failed alike. {trial.reason}\n\n{trace}"
+            )
+
+    def _time_left(self) -> float | None:
+        if not self.durations:
+            return None
+        usual, now = sum(self.durations) / len(self.durations), time.monotonic()
+        waiting = len(self.queue) + (0 if self.used_up else max(0, self.unproposed))
+        running = [max(0.0, usual - (now - start)) for start in self.training.values()]
+        whole = (waiting * usual + sum(running)) / self.workers.size
+        left = min(whole, max(0.0, self.deadline - now) + usual)
+        return left if math.isfinite(left) else None
+
+
+def seed_for(sweep_seed: int, params: Params) -> int:
+    """The same for a setting whenever and wherever it is trained."""
+    text = json.dumps([sweep_seed, sorted(params.items())])
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:4]) >> 1
+
+
+def _kind(trial: Trial) -> str:
+    """Its reason without the numbers, which differ from setting to setting."""
+    return re.sub(r"\d+", "", trial.reason or "")
