@@ -97,12 +97,12 @@ class _Standard(Builder):
             return self.cast(self.constant(stored), dtype)
         places = 1 << np.arange(0, 8, width, dtype=np.uint8)[:, None]
         codes = ((weight.ravel().astype(np.int16) - grid.low) // grid.step).astype(np.uint8)
-        codes = np.pad(codes, (0, -len(codes) % len(places))).reshape(len(places), -1)
-        packed = self.constant((codes * places).sum(axis=0, dtype=np.uint8))
+        fields = np.pad(codes, (0, -len(codes) % len(places))).reshape(len(places), -1)
+        packed = self.constant((fields * places).sum(axis=0, dtype=np.uint8))
 
         x = self.op("Div", self.cast(packed, np.int32), places.astype(np.int32))
         x = self.op("Mod", x, np.array(2**width, np.int32))
-        if codes.size > weight.size:
+        if fields.size > weight.size:
             x = self.op("Slice", self.op("Reshape", x, int64(-1)), int64(0), int64(weight.size))
         x = self.op("Reshape", x, int64(*weight.shape))
         if grid.step > 1:

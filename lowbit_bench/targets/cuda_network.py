@@ -28,7 +28,8 @@ class Network:
         self._last_reader = {i: at for at, node in enumerate(graph.nodes) for i in node.inputs}
 
     def __call__(self, raw: Tensor) -> Tensor:
-        graph, values = self.graph, {}
+        graph = self.graph
+        values: dict[int, Tensor] = {}
         for position, (node, step) in enumerate(zip(graph.nodes, self._steps, strict=True)):
             result = step(*([values[i] for i in node.inputs] or [raw]))
             values[position] = result.to(_dtype(graph.types[position].grid))
