@@ -12,7 +12,7 @@ from lowbit_bench.codegen.templates import render
 from lowbit_bench.errors import LowbitError
 
 _HELD_BYTES = 2**17  # of inputs: varied, but not so many that they push weights out of the cache
-_SAMPLES, _SAMPLE_NS, _WARM_UP_NS, _LIMIT_NS = 30, 1_000_000, 20_000_000, 1_000_000_000
+_SAMPLES, _SAMPLE_NS, _LIMIT_NS = 30, 1_000_000, 1_000_000_000
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Runner:
     def scores_request(self) -> bytes:
         return bytes(16) + self.program.constants
 
-    def timing_request(self) -> bytes:
-        limits = struct.pack("<4I", _SAMPLES, _SAMPLE_NS, _WARM_UP_NS, _LIMIT_NS)
+    def timing_request(self, warm_up_s: float = 0.02) -> bytes:
+        limits = struct.pack("<4I", _SAMPLES, _SAMPLE_NS, round(warm_up_s * 1e9), _LIMIT_NS)
         return limits + self.program.constants
 
     def read_scores(self, answer: bytes, samples: int) -> np.ndarray:

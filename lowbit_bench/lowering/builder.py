@@ -29,6 +29,7 @@ class Builder:
         self.nodes: list[ops.Node] = []
         self.types: list[TensorType] = []
         self.label = ""  # of the layer being lowered
+        self._rescales: dict[tuple[object, ...], int] = {}  # so that several readers share one
 
     def emit(self, node: ops.Node) -> int:
         try:
@@ -149,11 +150,12 @@ class Builder:
             scale, bias = (np.array(v, np.float32) for v in ([*value.terms.values()], value.bias))
         require_finite(scale, bias)
         low, high = (None if np.isinf(b) else float(np.float32(b)) for b in (value.low, value.high))
-        return self.emit(
-            ops.Rescale(
-                inputs=tuple(value.terms), scale=scale, bias=bias, mode=mode, low=low, high=high
-            )
-        )
+        inputs = tuple(value.terms)
+        key = (inputs, scale.tobytes(), bias.tobytes(), mode, low, high)
+        if key not in self._rescales:
+            node = ops.Rescale(inputs=inputs, scale=scale, bias=bias, mode=mode, low=low, high=high)
+            self._rescales[key] = self.emit(node)
+        return self._rescales[key]
 
 
 def require_finite(*arrays: np.ndarray) -> None:

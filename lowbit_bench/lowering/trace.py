@@ -57,7 +57,7 @@ class _Tracer(fx.Tracer):
         if isinstance(module, nn.Sequential):
             return False
         # A user's subclass with a forward of its own is not the layer that we know.
-        home = type(module).forward.__module__
+        home = type(module).forward.__module__ or ""  # a GraphModule's has none
         ours = home.startswith("lowbit_bench.") and LayerCall.knows(module)
         return ours or home.startswith(("torch.nn.", "brevitas.nn."))
 
