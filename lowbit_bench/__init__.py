@@ -8,7 +8,17 @@ _PACKAGES = ("data", "models", "recipes", "targets")
 _HOMES = {
     "Sweep": "sweep",
     "run": "search",
+    "measure": "search",
     "quantize": "models",
+    "results": "analysis.queries",
+    "curves": "analysis.queries",
+    "layers": "analysis.queries",
+    "samples": "analysis.queries",
+    "to_optuna": "analysis.queries",
+    "pareto": "analysis.fronts",
+    "best": "analysis.choice",
+    "load": "analysis.model",
+    "LowbitError": "errors",
 }
 __all__ = [*_PACKAGES, *_HOMES]
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from datetime import datetime
 from decimal import Decimal
 from numbers import Real
 
@@ -66,6 +67,11 @@ def size(value: float) -> str:
 
 def percent(value: float) -> str:
     return f"{value:.2%}"
+
+
+def moment(value: datetime) -> str:
+    """In the reader's time zone."""
+    return f"{datetime.fromtimestamp(value.timestamp()):%Y-%m-%d %H:%M}"
 
 
 def _scaled(value: float, units: dict[str, float]) -> str:

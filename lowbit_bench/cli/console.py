@@ -4,7 +4,8 @@ import re
 
 from rich.console import Console
 
-out = Console(markup=False, emoji=False, highlight=False)
+# A terminal wraps long lines itself, where Rich would crop a table.
+out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 

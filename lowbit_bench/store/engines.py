@@ -34,7 +34,7 @@ def locate(db: Db) -> Path | URL:
         url = make_url(text)
     except (ArgumentError, ValueError):
         url = None
-    if url is None or "@" in f"{url.host}{url.database}" and url.get_backend_name() != "sqlite":
+    if url is None or (url.host and "@" in f"{url.host}{url.database}{url.query.keys()}"):
         raise LowbitError(
             "Cannot read the database URL. Write postgresql://user:password@host:port/name, "
             "with any @ in the password as %40."

@@ -1,12 +1,14 @@
 """The store's contents as DataFrames."""
 
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from pydantic_core import from_json
-from sqlalchemy import Text, cast, column, select, table
+from sqlalchemy import Column, Text, cast, column, func, select, table
 
-from lowbit_bench.store.tables import sweeps
+from lowbit_bench.graph import LayerCost
+from lowbit_bench.store.tables import measurements, sweeps, trials
 
 if TYPE_CHECKING:
     from lowbit_bench.store.reader import Reader
@@ -25,6 +27,8 @@ DTYPES = {
     **{"agreement": "float64", "disagrees": "bool", "val_samples": "Int64", "seed": "int64"},
     "started_at": _TIME,
 }
+_INFERRED = {"integer": "Int64", "boolean": "boolean", "string": "str"}
+_INFERRED |= dict.fromkeys(["floating", "mixed-integer-float", "empty"], "float64")
 _JSON = {"params": "params_", "metrics": "", "extras": ""}  # column of the view -> prefix
 _VIEW = table("lowbit_records", *map(column, [*DTYPES, *_JSON]))
 
@@ -37,7 +41,7 @@ def records(reader: "Reader", sweep: str | None) -> pd.DataFrame:
         reader.sweep(sweep)
     with reader.reading() as connection:
         rows = connection.execute(query).cursor.fetchall()
-        objectives = {name: stored for name, stored in connection.execute(goals)}
+        objectives = {row.name: row.objectives for row in connection.execute(goals)}
     raw = pd.DataFrame(rows, columns=[*DTYPES, *_JSON], dtype=object)
     columns = {name: _typed(raw[name], dtype) for name, dtype in DTYPES.items()}
     for name, prefix in _JSON.items():
@@ -48,6 +52,59 @@ def records(reader: "Reader", sweep: str | None) -> pd.DataFrame:
     _mark_interrupted(frame, reader)
     frame.attrs["objectives"] = objectives
     return frame
+
+
+def overview(reader: "Reader") -> pd.DataFrame:
+    """One row for each sweep, the latest first."""
+    ended = (trials.c.sweep_id == sweeps.c.id) & ~trials.c.baseline & (trials.c.state != "running")
+    query = select(
+        sweeps.c.name.label("sweep"),
+        sweeps.c.dataset,
+        select(func.count()).where(ended).scalar_subquery().label("finished"),
+        *sweeps.c["trials", "targets", "updated_at"],
+    )
+    with reader.reading() as connection:
+        frame = pd.read_sql(query.order_by(sweeps.c.updated_at.desc()), connection)
+    return frame.assign(
+        targets=frame["targets"].map(", ".join).astype("str"),
+        running=frame["sweep"].map(reader.is_running).astype(bool),
+        updated_at=_typed(frame["updated_at"], _TIME),
+    )
+
+
+def curves(reader: "Reader", sweep: str, trial: int | None = None) -> pd.DataFrame:
+    names = ["epoch", "loss", "accuracy", "seconds"]
+    frame = _unnested(reader, sweep, trial, trials.c.curve, names)
+    return frame.astype({"epoch": "int64"} | dict.fromkeys(names[1:], "float64"))
+
+
+def layers(reader: "Reader", sweep: str, trial: int | None = None) -> pd.DataFrame:
+    return _unnested(reader, sweep, trial, trials.c.layers, [f.name for f in fields(LayerCost)])
+
+
+def samples(reader: "Reader", sweep: str, trial: int | None = None) -> pd.DataFrame:
+    kept = measurements.c["target", "device", "batch", "emulated", "estimated", "provisional"]
+    query = select(trials.c.number.label("trial"), *kept, measurements.c.samples_s).join(trials)
+    with reader.reading() as connection:
+        query = query.where(reader.which(connection, sweep, trial), measurements.c.latest)
+        frame = pd.read_sql(query.order_by(trials.c.number, measurements.c.id), connection)
+    frame = frame.rename(columns={"samples_s": "latency_s"}).explode("latency_s")
+    frame = frame.dropna(subset="latency_s", ignore_index=True)
+    return frame.astype({name: DTYPES[name] for name in frame})
+
+
+def _unnested(
+    reader: "Reader", sweep: str, trial: int | None, nested: Column[Any], names: list[str]
+) -> pd.DataFrame:
+    """One row for each item of the trials' JSON lists."""
+    with reader.reading() as connection:
+        query = select(trials.c.number, nested).where(reader.which(connection, sweep, trial))
+        rows = [
+            [number, *(item[name] for name in names)]
+            for number, items in connection.execute(query.order_by(trials.c.number))
+            for item in items or []
+        ]
+    return pd.DataFrame(rows, columns=["trial", *names])
 
 
 def _typed(values: pd.Series, dtype: str) -> pd.Series:
@@ -62,13 +119,10 @@ def _spread(texts: pd.Series) -> dict[str, pd.Series]:
     spread = {}
     for key, values in pd.DataFrame(objects, dtype=object).items():
         kind = pd.api.types.infer_dtype(values, skipna=True)
-        dtype = _INFERRED.get(kind, "object")
-        spread[str(key)] = values.astype(dtype)
+        if kind == "integer" and values.dropna().abs().max() >= 2**63:
+            kind = "floating"
+        spread[str(key)] = values.astype(_INFERRED.get(kind, "object"))
     return spread
-
-
-_INFERRED = {"integer": "Int64", "boolean": "boolean", "string": "str"}
-_INFERRED |= dict.fromkeys(["floating", "mixed-integer-float", "empty"], "float64")
 
 
 def _mark_interrupted(frame: pd.DataFrame, reader: "Reader") -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
-from sqlalchemy import Connection, Row, exists, select
+from sqlalchemy import ColumnElement, Connection, Row, Table, exists, select
 
 from lowbit_bench.data.dataset import Split
 from lowbit_bench.errors import LowbitError
@@ -21,6 +21,12 @@ from lowbit_bench.store.values import Measurement, Run, SweepInfo, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
+
+HAS_ARTIFACT = exists().where(
+    files.c.sweep_id == trials.c.sweep_id,
+    files.c.trial == trials.c.number,
+    files.c.name.in_(["graph", "onnx"]),
+)
 
 
 class Reader(Database):
@@ -57,17 +63,17 @@ class Reader(Database):
 
     def trials(self, sweep: str) -> list[Trial]:
         with self.reading() as connection:
-            return _trials(connection, trials.c.sweep_id == self._sweep_id(connection, sweep))
+            return _trials(connection, self.which(connection, sweep))
 
     def trial(self, sweep: str, trial: int) -> Trial:
         with self.reading() as connection:
-            return _trials(connection, trials.c.id == self._trial_id(connection, sweep, trial))[0]
+            return _trials(connection, self.which(connection, sweep, trial))[0]
 
     def run(self, sweep: str, trial: int) -> Run:
         """The run that trained a trial."""
         query = select(*_columns(runs, Run)).join(trials)
         with self.reading() as connection:
-            found = query.where(trials.c.id == self._trial_id(connection, sweep, trial))
+            found = query.where(self.which(connection, sweep, trial))
             return Run(*connection.execute(found).one())
 
     def curve(self, sweep: str, trial: int) -> list[Epoch]:
@@ -109,6 +115,14 @@ class Reader(Database):
             raise LowbitError(f"The stored {name} of {sweep!r} in {self.label} is damaged.")
         return found.content if found else None
 
+    def which(
+        self, connection: Connection, sweep: str, trial: int | None = None
+    ) -> ColumnElement[bool]:
+        """The condition for a sweep's trials, or for one of them. Refuses what does not exist."""
+        if trial is None:
+            return trials.c.sweep_id == self._sweep_id(connection, sweep)
+        return trials.c.id == self._trial_id(connection, sweep, trial)
+
     def _sweep_id(self, connection: Connection, sweep: str) -> int:
         sweep_id = connection.scalar(select(sweeps.c.id).filter_by(name=sweep))
         if sweep_id is None:
@@ -127,21 +141,16 @@ class Reader(Database):
         raise LowbitError(f"The sweep {sweep!r} has no trial {trial!r}.")
 
 
-def _columns(table: Any, value: type) -> list[Any]:
+def _columns(table: Table, value: type) -> list[Any]:
     return [table.c[field.name] for field in fields(value) if field.name in table.c]
 
 
-def _trials(connection: Connection, which: Any) -> list[Trial]:
+def _trials(connection: Connection, which: ColumnElement[bool]) -> list[Trial]:
     measured = defaultdict(list)
     current = select(measurements).join(trials).where(which, measurements.c.latest)
     for row in connection.execute(current.order_by(measurements.c.id)):
         measured[row.trial_id].append(_measurement(row))
-    has_artifact = exists().where(
-        files.c.sweep_id == trials.c.sweep_id,
-        files.c.trial == trials.c.number,
-        files.c.name.in_(["graph", "onnx"]),
-    )
-    query = select(trials.c.id, *_columns(trials, Trial), has_artifact.label("has_artifact"))
+    query = select(trials.c.id, *_columns(trials, Trial), HAS_ARTIFACT.label("has_artifact"))
     found = []
     for row in connection.execute(query.where(which).order_by(trials.c.number)):
         values = row._asdict() | {"notes": row.notes or {}, "hardware": row.hardware or {}}

@@ -18,7 +18,7 @@ from lowbit_bench.data.dataset import Split
 from lowbit_bench.errors import LowbitError
 from lowbit_bench.graph import Graph, layer_costs, pack
 from lowbit_bench.store import engines, locks
-from lowbit_bench.store.reader import Reader
+from lowbit_bench.store.reader import HAS_ARTIFACT, Reader
 from lowbit_bench.store.tables import blobs, files, measurements, runs, sweeps, trials
 from lowbit_bench.store.values import FINISHED, Measurement, Outcome, Run, SweepInfo, latency
 
@@ -109,12 +109,12 @@ class Store(Reader):
         return self._write(write)
 
     def restart_trial(self, run: int, trial: int) -> None:
-        """Hands a trial that failed, or that a crash left running, to this run."""
+        """Hands a trial that left no model, or that a crash left running, to this run."""
 
         def write(connection: Connection) -> None:
             row = update(trials).filter_by(sweep_id=self._touch_run(connection, run), number=trial)
             again = {"run_id": run, "started_at": _now(), "finished_at": None, "reason": None}
-            unfinished = row.where(trials.c.state.in_(["running", "failed"]))
+            unfinished = row.where(trials.c.state != "complete", ~HAS_ARTIFACT)
             connection.execute(unfinished.values(state="running", **again))
 
         self._write(write)

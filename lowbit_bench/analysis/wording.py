@@ -1,0 +1,90 @@
+"""Records as people read them. All of it is plain text: whoever shows it must escape it."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from lowbit_bench import units
+
+_TITLES = {
+    "ram_bytes": "RAM",
+    "macs": "MACs",
+    "bit_ops": "Bit-operations",
+    "latency_p90_s": "Latency p90",
+    "trained_accuracy": "PyTorch accuracy",
+}
+MARKS = {
+    "baseline": "the float model",
+    "emulated": "timed under emulation, which says nothing of real speed",
+    "estimated": "the time is an estimate, not a measurement",
+    "provisional": "timed while other trials trained",
+    "disagrees": "its predictions differ from the PyTorch model's on more than 0.1% of samples",
+}
+Record = pd.Series | Mapping[Any, Any]
+
+
+def title(column: str) -> str:
+    """A column's heading. Values carry their unit, so the heading drops it."""
+    if column.startswith("params_"):
+        return column.removeprefix("params_")
+    words = column.removesuffix("_bytes" if column.endswith("_bytes") else "_s").replace("_", " ")
+    return _TITLES.get(column, words[:1].upper() + words[1:])
+
+
+def marks(record: Record) -> list[str]:
+    return [name for name in MARKS if record[name]]
+
+
+def param_columns(frame: pd.DataFrame) -> list[str]:
+    return [c for c in map(str, frame) if c.startswith("params_") and frame[c].notna().any()]
+
+
+def setting(record: Record) -> str:
+    """Such as `width=64 weight_bits=1`."""
+    shown = {c: units.show(c, v) for c, v in record.items() if str(c).startswith("params_")}
+    return " ".join(f"{title(str(c))}={v}" for c, v in shown.items() if v != units.MISSING)
+
+
+def with_test(columns: Iterable[str], frame: pd.DataFrame) -> list[str]:
+    """Each column, followed by its figure on the test split where there is one."""
+    return [name for column in columns for name in (column, f"test_{column}") if name in frame]
+
+
+def table(rows: pd.DataFrame, columns: Iterable[str]) -> pd.DataFrame:
+    """Trial numbers, `columns` in human units, parameters and marks."""
+    names = dict.fromkeys(["trial", *columns, *param_columns(rows)])
+    cells = [[units.show(name, value) for value in rows[name]] for name in names]
+    headings = [title(name) for name in names]
+    notes = [_note(record) for record in rows[["target", *MARKS]].to_dict("records")]
+    if any(notes):
+        cells, headings = [*cells, notes], [*headings, "Note"]
+    # A parameter or a metric may be named as one of our own headings.
+    headings = [name + " " * headings[:place].count(name) for place, name in enumerate(headings)]
+    return pd.DataFrame(dict(zip(headings, cells, strict=True)))
+
+
+def differences(record: Record, baseline: Record) -> dict[str, str]:
+    """Such as "31x smaller", for each figure that both records have."""
+    found = {}
+    for column, less, more in (
+        ("size_bytes", "smaller", "larger"),
+        ("latency_s", "faster", "slower"),
+    ):
+        ours, theirs = record.get(column), baseline.get(column)
+        if pd.notna(ours) and pd.notna(theirs) and ours and theirs:
+            ratio = max(ours, theirs) / min(ours, theirs)
+            times = f"{ratio:,.0f}x" if ratio >= 9.95 else f"{ratio:.1f}x"
+            found[column] = f"{times} {less if ours <= theirs else more}"
+    if pd.notna(record["accuracy"]) and pd.notna(baseline["accuracy"]):
+        gain = 100 * (record["accuracy"] - baseline["accuracy"])
+        points = f"{abs(gain):.{1 if abs(gain) >= 0.095 else 2}f} points"
+        way = "higher" if gain > 0 else "lower"
+        found["accuracy"] = f"{points} {way}" if gain else "equally accurate"
+    return found
+
+
+def _note(record: Record) -> str:
+    return ", ".join(
+        f"float on {record['target']}" if m == "baseline" else m for m in marks(record)
+    )

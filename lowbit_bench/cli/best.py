@@ -1,0 +1,56 @@
+"""`lowbit-bench best`."""
+
+from typing import Annotated, Any, Literal
+
+import typer
+
+from lowbit_bench.cli.options import Db, SweepName
+
+
+def _option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
+def best(
+    sweep: SweepName,
+    max_latency: Annotated[str | None, _option("TIME", "Such as 50us or 0.05ms.")] = None,
+    max_size: Annotated[str | None, _option("SIZE", "Such as 20kB or 20KiB.")] = None,
+    max_ram: Annotated[str | None, _option("SIZE", "Working memory, beside the weights.")] = None,
+    min_accuracy: Annotated[str | None, _option("SHARE", "Such as 0.97 or 97%.")] = None,
+    by: Annotated[
+        str | None,
+        _option("COLUMN", "What decides. Default: the first objective that has no budget."),
+    ] = None,
+    target: Annotated[str | None, _option("T", "Default: the first with real times.")] = None,
+    device: Annotated[str | None, _option("TEXT", "Part of the device's name.")] = None,
+    batch: Annotated[int | None, _option("N", "Default: the smallest batch size.")] = None,
+    format: Annotated[
+        Literal["text", "json"], typer.Option(help="json prints the model's record.")
+    ] = "text",
+    db: Db = None,
+) -> None:
+    """Pick the best model within a budget, on validation figures.
+
+    Example: lowbit-bench best mnist_bnn --max-latency 50us --max-size 20kB
+    """
+    from lowbit_bench.analysis import choice, commands, formats
+    from lowbit_bench.cli.console import err, out, printable
+
+    chosen = choice.best(
+        sweep,
+        max_latency=max_latency,
+        max_size=max_size,
+        max_ram=max_ram,
+        min_accuracy=min_accuracy,
+        by=by,
+        target=target,
+        device=device,
+        batch=batch,
+        db=db,
+    )
+    if format == "json":
+        record = chosen.record.to_frame().T.assign(within_noise=chosen.within_noise)
+        typer.echo(formats.as_json(record).strip(b"[]\n"))
+        return
+    out.print(printable(str(chosen)))
+    err.print(printable(f"\nTo ship it: {commands.export(chosen.record, db)}"), soft_wrap=True)
