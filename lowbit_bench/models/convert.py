@@ -10,22 +10,25 @@ from brevitas.nn.mixin.base import QuantLayerMixin
 from torch import fx, nn
 from torch.nn import functional
 
-from lowbit_bench.errors import LowbitError, Unsupported
+from lowbit_bench.errors import LowbitError
 from lowbit_bench.models.blocks import QUANTIZED, Bits, activation, checked, quantizer, weighted
-from lowbit_bench.models.layers import Affine, BitPlanes
 from lowbit_bench.models.masks import clone, set_mask
 from lowbit_bench.models.quantizers import InputQuantizer, RangeQuantizer
+from lowbit_bench.models.tracing import (
+    AVERAGES,
+    CONCATENATIONS,
+    RELUS,
+    RESHAPES,
+    SELECTIONS,
+    kind_of,
+    module_of,
+    trace,
+)
 
 BitsByLayer = Bits | Mapping[str, Bits]
 
 _GEOMETRY = ["in_features", "out_features", "in_channels", "out_channels", "kernel_size"]
 _GEOMETRY += ["stride", "padding", "dilation", "groups", "padding_mode"]
-# Calls go by their lower-case name, be they modules, functions or methods.
-_RELUS = {"relu", "relu6"}
-_KEEP_CODES = {"dropout", "flatten", "unflatten", "view", "reshape", "squeeze", "unsqueeze"}
-_KEEP_CODES |= {"contiguous", "identity", "maxpool", "adaptivemaxpool", "upsample", "interpolate"}
-_KEEP_CODES |= {"upsamplingnearest"}
-_AVERAGES = {"avgpool", "adaptiveavgpool", "mean"}
 _DROPOUTS = {
     functional.dropout: nn.Dropout,
     functional.dropout1d: nn.Dropout1d,
@@ -49,7 +52,7 @@ def quantize(
     if any(isinstance(module, QuantLayerMixin) for module in model.modules()):
         raise LowbitError("quantize takes a float model, but this one has Brevitas layers.")
     traced = _traced(model)
-    calls = [node for node in traced.graph.nodes if type(_module(traced, node)) in QUANTIZED]
+    calls = [node for node in traced.graph.nodes if type(module_of(node)) in QUANTIZED]
     names = [str(node.target) for node in calls]
     weights, reads = _by_layer(weight_bits, names), _by_layer(act_bits, names)
     _Activations(traced, {node: reads[str(node.target)] for node in calls}).quantize(input_bits)
@@ -61,19 +64,10 @@ def quantize(
     return traced.train(model.training)
 
 
-class _Tracer(fx.Tracer):
-    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        return isinstance(module, Affine | BitPlanes) or super().is_leaf_module(module, name)
-
-
 def _traced(model: nn.Module) -> fx.GraphModule:
     if type(model) in QUANTIZED:
         model = nn.Sequential(model)
-    root = clone(model).eval()
-    try:
-        traced = fx.GraphModule(root, _Tracer().trace(root), type(model).__name__)
-    except Exception as error:
-        raise Unsupported(f"torch.fx cannot trace the model: {error}") from error
+    traced = trace(clone(model))
     for node in list(traced.graph.nodes):
         if node.target in _DROPOUTS:  # tracing froze its `training` argument
             _replace(traced, node, _DROPOUTS[node.target](node.kwargs["p"]))
@@ -108,13 +102,16 @@ class _Activations:
     def __init__(self, model: fx.GraphModule, reads: dict[fx.Node, int | None]) -> None:
         self.model, self.reads = model, reads
         self.calls = Counter(node.target for node in model.graph.nodes)
+        self.hidden: set[fx.Node] = set()  # all that comes after a weighted layer
+        for node in model.graph.nodes:
+            if any(source in reads or source in self.hidden for source in node.all_input_nodes):
+                self.hidden.add(node)
 
     def quantize(self, input_bits: Bits) -> None:
         self._resolve_in_place_relus()
         wanted: dict[fx.Node, list[int]] = {}
         for layer, bits in self.reads.items():
-            first = self._is_first(layer)
-            if bits := checked(input_bits) if first else bits:
+            if bits := bits if layer in self.hidden else checked(input_bits):
                 for source in self._sources(layer.all_input_nodes[0], layer):
                     wanted.setdefault(source, []).append(bits)
         for source, widths in wanted.items():
@@ -122,22 +119,22 @@ class _Activations:
 
     def _sources(self, node: fx.Node, layer: fx.Node) -> list[fx.Node]:
         """The nodes to quantise so that `layer` reads codes from `node`."""
-        kind = self._kind(node)
+        kind = kind_of(node)
         # As in the zoo, a dense layer reads averages as they are: rounding them loses accuracy.
-        sums = kind in _AVERAGES and isinstance(_module(self.model, layer), nn.Linear)
-        if kind in _KEEP_CODES or sums:
+        sums = kind in AVERAGES and isinstance(module_of(layer), nn.Linear)
+        if kind in RESHAPES | SELECTIONS or sums:
             return self._sources(node.all_input_nodes[0], layer)
-        if kind in ("cat", "concat", "concatenate"):
+        if kind in CONCATENATIONS:
             return [
                 source for part in node.all_input_nodes for source in self._sources(part, layer)
             ]
         return [] if kind == "bitplanes" else [node]
 
     def _quantize(self, node: fx.Node, bits: int) -> None:
-        if self._is_first(node) and node not in self.reads:
+        if node not in self.hidden and node not in self.reads:
             self._append(node, quantizer(bits, InputQuantizer))
-        elif self._kind(node) == "relu" or (bits == 1 and self._kind(node) in _RELUS):
-            follows_sum = self._kind(node.all_input_nodes[0]) == "add"
+        elif kind_of(node) == "relu" or (bits == 1 and kind_of(node) in RELUS):
+            follows_sum = kind_of(node.all_input_nodes[0]) == "add"
             layer = activation(bits, window=2.0 if follows_sum else 1.0)
             _replace(self.model, node, layer, keep_name=self.calls[node.target] == 1)
         else:
@@ -148,33 +145,17 @@ class _Activations:
             new = self.model.graph.call_module(_add(self.model, node, layer), (node,))
         node.replace_all_uses_with(new, lambda user: user is not new)
 
-    def _is_first(self, node: fx.Node) -> bool:
-        """Whether no weighted layer comes before `node`."""
-        return not any(n in self.reads or not self._is_first(n) for n in node.all_input_nodes)
-
     def _resolve_in_place_relus(self) -> None:
         """Makes later readers of a tensor that a ReLU overwrote read the ReLU, as a quantiser in
         its place will leave that tensor alone."""
         for node in self.model.graph.nodes:
             in_place = (
                 node.kwargs.get("inplace")
-                or getattr(_module(self.model, node), "inplace", False)
+                or getattr(module_of(node), "inplace", False)
                 or node.target in ("relu_", torch.relu_)
             )
-            if in_place and self._kind(node) in _RELUS:
+            if in_place and kind_of(node) in RELUS:
                 node.all_input_nodes[0].replace_all_uses_with(node, node.__lt__)
-
-    def _kind(self, node: fx.Node) -> str:
-        """Such as "maxpool" for nn.MaxPool2d and F.max_pool1d alike."""
-        if node.op in ("placeholder", "get_attr"):
-            return node.op
-        called = type(_module(self.model, node)) if node.op == "call_module" else node.target
-        name = str(getattr(called, "__name__", called)).lower().replace("_", "")
-        return name.removesuffix("1d").removesuffix("2d")
-
-
-def _module(model: fx.GraphModule, node: fx.Node) -> nn.Module | None:
-    return model.get_submodule(str(node.target)) if node.op == "call_module" else None
 
 
 def _add(model: fx.GraphModule, node: fx.Node, layer: nn.Module) -> str:

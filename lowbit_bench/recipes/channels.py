@@ -1,98 +1,87 @@
-"""Structured pruning: neurons and filters are removed, with all that depends on them.
-
-Torch-Pruning finds on the float twin which channels are tied together by residual sums,
-concatenation and flattening; the cuts are then made by name in the model itself.
-"""
+"""Structured pruning: neurons and filters are removed, with all that is tied to them."""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from math import lcm
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lowbit_bench.errors import Infeasible
 from lowbit_bench.models.masks import WEIGHTED, clone, weighted_layers
 from lowbit_bench.models.surgery import is_depthwise, own_tensors, replace_tensors
-from lowbit_bench.models.twin import float_twin
+from lowbit_bench.models.ties import PINNED, Place, tied_channels
 from lowbit_bench.recipes.evaluation import forward
 
-Cut = dict[tuple[str, int], set[int]]  # (layer, 0 for outputs or 1 for inputs) -> channels to drop
+Cut = dict[Place, set[int]]  # the channels to drop
 
 
 def prune_channels(model: nn.Module, example: Tensor, share: float) -> dict[str, list[int]]:
     """Removes the weakest `share` of each hidden layer. Returns [kept, before] for each layer."""
     before = {name: len(layer.weight) for name, layer in weighted_layers(model).items()}
-    groups = ChannelGroups(model, example)
-    cuts = [groups.cut(name, groups.weakest(name, share)) for name in groups.names]
+    channels = Channels(model, example)
+    cuts = [channels.cut(channels.weakest(group, share)) for group in channels.groups.values()]
     if not _runs(model, example, cuts):
         # A size written into forward(), as in x.view(-1, 400), pins the layer before it.
         cuts = [cut for cut in cuts if _runs(model, example, [cut])]
-        if not _runs(model, example, cuts):
-            cuts = []
-    if not cuts:
+    if not cuts or not _runs(model, example, cuts):
         raise Infeasible("The model has no hidden layer whose channels can be removed.")
     remove_channels(model, cuts)
     return {name: [len(m.weight), before[name]] for name, m in weighted_layers(model).items()}
 
 
-class ChannelGroups:
-    """The sets of tied channels that can be pruned, each named by one layer that makes them."""
+class Channels:
+    """A model's removable channels, by their numbers from `tied_channels`.
+
+    `groups` holds them by the layers that make them: one layer, or all that a residual sum adds.
+    """
 
     def __init__(self, model: nn.Module, example: Tensor) -> None:
-        import torch_pruning  # slow to import, and most trials do not prune
+        self.places = tied_channels(model, example)
+        self.strength: dict[int, float] = defaultdict(float)
+        self.parts: dict[int, set[tuple[Place, int]]] = defaultdict(set)
+        makers: dict[int, dict[str, None]] = defaultdict(dict)
+        for (name, axis), numbers in self.places.items():
+            layer = model.get_submodule(name)
+            mixes = isinstance(layer, WEIGHTED) and not is_depthwise(layer)
+            part_size = len(numbers) // getattr(layer, "groups", 1)
+            strengths = _strengths(layer, axis, len(numbers))
+            for i, number in enumerate(numbers.tolist()):
+                self.strength[number] += strengths[i]
+                if mixes and part_size < len(numbers):
+                    self.parts[number].add(((name, axis), i // part_size))
+                if mixes and axis == 0 and number != PINNED:
+                    makers[number][name] = None
+        self.groups: dict[tuple[str, ...], list[int]] = {}
+        for number, names in makers.items():
+            self.groups.setdefault(tuple(names), []).append(number)
 
-        twin = float_twin(model).eval().requires_grad_()
-        # A layer with a sign built in has become a Sequential in the twin.
-        real = dict(model.named_modules())
-        self._names = {
-            layer: name if name in real else name.rpartition(".")[0]
-            for name, layer in twin.named_modules()
-            if own_tensors(layer)
-        }
-        self._importance = torch_pruning.importance.GroupMagnitudeImportance()
-        self._graph = torch_pruning.DependencyGraph().build_dependency(
-            twin, example_inputs=example.detach().requires_grad_(), verbose=False
-        )
-        self._groups = {
-            self._names[group[0].dep.target.module]: group
-            for group in self._graph.get_all_groups(root_module_types=WEIGHTED)
-            if not self._reaches_an_end(group)
-        }
-        self.names = list(self._groups)
-
-    def weakest(self, name: str, share: float) -> list[int]:
+    def weakest(self, group: list[int], share: float) -> list[int]:
         """The channels of least magnitude; as many from each part of a grouped convolution."""
-        group = self._groups[name]
-        importance = self._importance(group)
-        layers = [dep.target.module for dep, _ in group]
-        parts = lcm(*(getattr(layer, "groups", 1) for layer in layers if not is_depthwise(layer)))
-        if len(importance) % parts:
-            return []
-        size = len(importance) // parts
-        dropped = size - max(1, round(size * (1 - share)))
-        order = importance.cpu().view(parts, size).argsort(dim=1, stable=True)
-        return (order[:, :dropped] + size * torch.arange(parts)[:, None]).flatten().tolist()
+        parts = defaultdict(list)
+        for number in sorted(group, key=self.strength.__getitem__, reverse=True):
+            parts[frozenset(self.parts[number])].append(number)
+        return [
+            n for part in parts.values() for n in part[max(1, round(len(part) * (1 - share))) :]
+        ]
 
-    def cut(self, name: str, channels: list[int]) -> Cut:
-        """All that must go with these output channels of layer `name`."""
-        cut: Cut = defaultdict(set)
-        root = self._groups[name][0].dep
-        if channels:
-            for dep, rows in self._graph.get_pruning_group(
-                root.target.module, root.handler, channels
-            ):
-                if (layer := dep.target.module) in self._names:
-                    cut[self._names[layer], self._axis(dep)].update(rows)
-        return cut
+    def cut(self, numbers: list[int]) -> Cut:
+        hits = {place: np.isin(held, numbers) for place, held in self.places.items()}
+        return {
+            place: set(np.flatnonzero(hit).tolist()) for place, hit in hits.items() if hit.any()
+        }
 
-    def _axis(self, dep: Any) -> int:
-        return 0 if self._graph.is_out_channel_pruning_fn(dep.handler) else 1
 
-    def _reaches_an_end(self, group: Any) -> bool:
-        """Whether these channels are the model's scores."""
-        return any(not dep.target.outputs and self._axis(dep) == 0 for dep, _ in group)
+def _strengths(layer: Any, axis: int, channels: int) -> list[float]:
+    """Each channel's share of the layer's squared weights."""
+    if layer.weight is None:
+        return [0.0] * channels
+    weight = layer.weight.detach()
+    if axis:
+        weight = weight.unflatten(0, (getattr(layer, "groups", 1), -1)).transpose(1, 2)
+    squares = weight.reshape(channels, -1).square().sum(1)
+    return (squares / squares.sum().clamp(min=1e-30)).tolist()
 
 
 def remove_channels(model: nn.Module, cuts: Iterable[Cut]) -> None:

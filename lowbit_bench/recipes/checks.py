@@ -8,9 +8,11 @@ from typing import Any
 from lowbit_bench.errors import LowbitError
 
 
-def require_count(recipe: object, *names: str, least: int = 1) -> None:
+def require_count(recipe: object, *names: str, least: int = 1, per_layer: bool = False) -> None:
     wanted = f"a whole number of at least {least}"
-    _require(recipe, names, lambda n: isinstance(n, Integral) and int(n) >= least, wanted)
+    _require(
+        recipe, names, lambda n: isinstance(n, Integral) and int(n) >= least, wanted, per_layer
+    )
 
 
 def require_positive(recipe: object, *names: str) -> None:
@@ -23,12 +25,16 @@ def require_share(recipe: object, *names: str, whole: bool = False) -> None:
 
 
 def _require(
-    recipe: Any, names: tuple[str, ...], holds: Callable[[Any], bool], wanted: str
+    recipe: Any,
+    names: tuple[str, ...],
+    holds: Callable[[Any], bool],
+    wanted: str,
+    per_layer: bool = False,
 ) -> None:
     for name in names:
         value = getattr(recipe, name)
         if value is None and recipe.__dataclass_fields__[name].default is None:
             continue
-        values = value.values() if isinstance(value, Mapping) else [value]
+        values = value.values() if per_layer and isinstance(value, Mapping) else [value]
         if not all(isinstance(each, Real) and holds(each) for each in values):
             raise LowbitError(f"{type(recipe).__name__}: {name} must be {wanted}; got {value!r}.")

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from lowbit_bench.errors import Infeasible
 
@@ -31,12 +33,20 @@ def prefer_channels_last(model: nn.Module, example: Tensor) -> None:
     """Convolutions train faster in that layout, but a forward() with `.view` cannot take it."""
     if not _has_images(model):
         return
-    set_layout(model.eval(), torch.channels_last)
-    try:
-        model(example)
-    except RuntimeError:
-        set_layout(model, torch.contiguous_format)
+    with _ViewWatch() as watch:
+        model.eval()(example)
     model.train()
+    if not watch.viewed:
+        set_layout(model, torch.channels_last)
+
+
+class _ViewWatch(TorchFunctionMode):
+    viewed = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.view, Tensor.view_as) and args[0].ndim == 4:
+            self.viewed = True
+        return func(*args, **kwargs or {})
 
 
 def set_layout(model: nn.Module, layout: torch.memory_format) -> None:

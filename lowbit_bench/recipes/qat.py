@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from lowbit_bench.errors import LowbitError
 from lowbit_bench.recipes.base import Job, Recipe, Trained
 from lowbit_bench.recipes.channels import prune_channels
 from lowbit_bench.recipes.checks import require_count, require_positive, require_share
@@ -33,11 +34,14 @@ class QAT(Recipe):
     accumulator_bits: Cap = None  # each neuron's sum fits this, for every valid input
 
     def __post_init__(self) -> None:
-        require_count(self, "epochs", "fan_in", "accumulator_bits")
+        require_count(self, "epochs")
+        require_count(self, "fan_in", "accumulator_bits", per_layer=True)
         require_count(self, "batch_size", least=2)
         require_positive(self, "lr", "temperature")
         require_share(self, "prune", "sparsity")
         require_share(self, "distill", "weight_decay", whole=True)
+        if self.loss is not None and (not callable(self.loss) or isinstance(self.loss, type)):
+            raise LowbitError(f"QAT: loss must be a function of scores and labels: {self.loss!r}.")
 
     @property
     def needs_teacher(self) -> bool:

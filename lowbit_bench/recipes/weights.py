@@ -1,10 +1,11 @@
 """Trained weights as safetensors, and back into a model."""
 
+import operator
 from pathlib import Path
 
 import safetensors.torch
 from safetensors import SafetensorError
-from torch import Tensor, nn
+from torch import Size, Tensor, nn
 
 from lowbit_bench.errors import LowbitError
 from lowbit_bench.models.masks import adopt_masks, set_mask, weighted_layers
@@ -43,7 +44,10 @@ def _fit_shapes(layer: nn.Module, state: dict[str, Tensor], prefix: str) -> None
     own = own_tensors(layer)
     stored = {key: state[prefix + key] for key in own if prefix + key in state and own[key].ndim}
     shapes = [(value.shape, own[key].shape) for key, value in stored.items()]
-    # Pruning changes only the channels; any other difference is left for loading to report.
-    comparable = all(len(new) == len(old) and new[2:] == old[2:] for new, old in shapes)
-    if comparable and any(new != old for new, old in shapes):
+    if all(_can_shrink(old, new) for new, old in shapes) and any(new != old for new, old in shapes):
         replace_tensors(layer, stored)
+
+
+def _can_shrink(old: Size, new: Size) -> bool:
+    """Pruning only removes channels; any other difference is left for loading to report."""
+    return len(new) == len(old) and new[2:] == old[2:] and all(map(operator.le, new, old))
