@@ -9,7 +9,7 @@ _PACKAGE = Path(__file__).parent
 
 
 def bundled(name: str) -> Path:
-    """`sweeps`, `dashboard` or `alembic`: top-level in a checkout, inside the package in a wheel."""
+    """`sweeps`, `dashboard` or `alembic`: top-level in a checkout, in the package in a wheel."""
     installed = _PACKAGE / "_bundled" / name
     return installed if installed.is_dir() else _PACKAGE.parent / name
 

@@ -132,8 +132,10 @@ class _Maker:
             groups = self.pick([g for g in (2, 3, channels, channels) if channels % g == 0])
             outputs = groups * self.pick([1, 1, 2] if groups == channels else [1, 5, 16])
         sums = self.conv(x, outputs, groups, **self.window(x))
-        if not self.dense and self.chance(0.15):
-            sums = self.emit(ops.Pool(inputs=(sums,), mode="max", **self.window(sums)))
+        if not self.dense and self.chance(0.3):
+            size = tuple(min(n, self.pick([2, 2, 3])) for n in self.types[sums].shape[1:])
+            window = self.pick([self.window(sums), *[{"kernel": size, "stride": size}] * 2])
+            sums = self.emit(ops.Pool(inputs=(sums,), mode="max", **window))
         return self.quantise([sums])
 
     def residual(self, x):

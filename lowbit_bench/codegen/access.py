@@ -1,7 +1,7 @@
 """C that moves one vector of channels between a register and a tensor of any format.
 
-`pixel` and `channel` are C expressions. With the `bits` format, `channel` is a multiple of 8;
-`lane` counts on from it.
+`pixel` is a C expression, and `lane` counts channels on from the C variable c. With the `bits`
+format, c is a multiple of 8.
 """
 
 from lowbit_bench.codegen.memory import Constant, Tensor
@@ -16,7 +16,7 @@ def spans(count: int, width: int) -> list[tuple[int, int]]:
 
 def address(name: str, tensor: Tensor, pixel: str, lane: int, plane: int = 0) -> str:
     if tensor.format.kind == "bits":
-        within = f"c / 8 + {plane * tensor.plane_bytes + lane // 8}"
+        within = f"(c >> 3) + {plane * tensor.plane_bytes + lane // 8}"
     else:
         within = f"(c + {lane}) * {tensor.format.bytes_for(1)}"
     return f"{name} + ({pixel}) * {tensor.pixel_bytes} + {within}"
@@ -44,12 +44,11 @@ def write(tensor: Tensor, pixel: str, values: list[str], count: int, lanes: int)
     form = tensor.format
     codes = [f"add({value}, splat({-form.zero}))" if form.zero else value for value in values]
     if form.kind == "bits":
-        return [
-            line
-            for plane in range(form.planes)
-            for masks in [[f"test({code}, {form.step << plane})" for code in codes]]
-            for line in write_masks(tensor, pixel, masks, count, lanes, plane)
-        ]
+        lines = []
+        for plane in range(form.planes):
+            masks = [f"test({code}, {form.step << plane})" for code in codes]
+            lines += write_masks(tensor, pixel, masks, count, lanes, plane)
+        return lines
     store = "store_bytes" if form.bytes_for(1) == 1 else "store"
     return [
         f"{store}({address('y', tensor, pixel, lane)}, {code}, {length});"
@@ -74,7 +73,7 @@ def write_masks(
             f"{masks[(lane + at) // lanes]} << {at}" for at, _ in spans(length, lanes)
         )
         if flips is not None:
-            bits = f"({bits}) ^ load_bits(w + c / 8 + {flips + lane // 8}, {size})"
+            bits = f"({bits}) ^ load_bits(w + (c >> 3) + {flips + lane // 8}, {size})"
         if length % 8:
             bits = f"({bits}) & {2**length - 1}"
         lines.append(f"store_bits({address('y', tensor, pixel, lane, plane)}, {bits}, {size});")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lowbit_bench.codegen import access
-from lowbit_bench.codegen.memory import Constant, Constants, Tensor
+from lowbit_bench.codegen.memory import Constant, Constants, Format, Tensor
 from lowbit_bench.graph import ops, reference
 
 
@@ -70,6 +70,12 @@ class Epilogue:
             for line in self._result(f"r{lane}", register, pixel, lane, length)
         ]
         results = [f"r{lane}" for lane, _ in spans]
+        mode = self.sink.rescale.mode if self.sink.rescale else "float"
+        if mode == "sign" and output.format == Format.bits(ops.BIPOLAR):
+            masks = [f"not_negative_f({result})" for result in results]
+            return "\n".join(lines + access.write_masks(output, pixel, masks, count, self.lanes))
+        if mode != "float":
+            results = [f"{mode}_f({result})" for result in results]
         return "\n".join(lines + access.write(output, pixel, results, count, self.lanes))
 
     def _result(self, name: str, value: str, pixel: str, lane: int, length: int) -> list[str]:
@@ -91,8 +97,6 @@ class Epilogue:
                 term = term if tensor.format.kind == "f32" else f"to_float({term})"
             lines.append(f"{name} = add_f({name}, mul_f({term}, {access.constant(scale, lane)}));")
         lines += [f"{name} = {f}({name}, {access.constant(b)});" for f, b in self.clips.items()]
-        if node.mode != "float":
-            lines.append(f"{name} = {node.mode}_f({name});")
         return lines
 
 

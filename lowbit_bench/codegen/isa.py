@@ -45,6 +45,13 @@ _AVX2 = Isa(
     block=2,
     accumulators={"count": 8, "short": 8, "dot": 8, "real": 12},
 )
+_AVX2_VNNI = replace(
+    _AVX2,
+    name="avx2-vnni",
+    flags=(*_AVX2.flags, "-mavxvnni"),
+    features=_AVX2.features | {"avx_vnni"},
+    accumulators={"count": 8, "dot": 10, "real": 12},
+)
 _NEON = Isa(
     name="neon",
     arch="aarch64",
@@ -76,6 +83,7 @@ _NEON_32 = replace(
 # For each architecture, the fastest first.
 ISAS = (
     _AVX512,
+    _AVX2_VNNI,
     _AVX2,
     _portable("x86_64"),
     _NEON_DOT,

@@ -9,7 +9,7 @@ from lowbit_bench.codegen import weights
 from lowbit_bench.codegen.epilogue import Raw
 from lowbit_bench.codegen.isa import Isa
 from lowbit_bench.codegen.memory import Format, Tensor
-from lowbit_bench.graph.ops import BIPOLAR, TERNARY, Conv, Grid, TensorType
+from lowbit_bench.graph.ops import BIPOLAR, TERNARY, Conv, Grid, Pair, TensorType
 
 _MAX_ROWS = 16  # of patches in one tile
 _CHAINS = 8  # independent sums that hide the latency of one multiply-add
@@ -34,10 +34,15 @@ def input_format(node: Conv, source: TensorType, isa: Isa) -> Format:
 class MatMul:
     """The geometry and packed weights of one layer; c/matmul.c.j2 turns them into code.
 
-    A tile of `pixels` patches is multiplied with one `block` of output channels at a time.
+    A `batch` of patches is gathered, and multiplied with one `block` of output channels at a
+    time, in tiles of `pixels` patches. If a max `pool` follows, a batch holds whole pools.
     """
 
-    def __init__(self, node: Conv, x: Tensor, seen: Grid | None, pixels: int, isa: Isa) -> None:
+    def __init__(
+        self, node: Conv, x: Tensor, seen: Grid | None, outputs: int, pool: Pair, isa: Isa
+    ) -> None:
+        self.pool, self.pooled = pool, math.prod(pool)
+        pixels = outputs * self.pooled
         self.node, self.x, self.grid = node, x, node.weight_grid
         form = x.format
         self.outputs = len(node.weight) // node.groups
@@ -57,7 +62,9 @@ class MatMul:
         wide = max(isa.block, _CHAINS // form.planes) if pixels == 1 else isa.block
         self.block = wide * isa.lanes if wide % isa.block == 0 else isa.block * isa.lanes
         vectors = -(-min(self.outputs, self.block) // isa.lanes)
-        self.pixels = _tile_size(pixels, min(_MAX_ROWS, room // vectors) // form.planes)
+        most = min(_MAX_ROWS, room // vectors) // form.planes
+        self.pixels = _tile_size(pixels, most, self.pooled)
+        self.batch = max(self.pixels, self.pooled)
         spare = max(1, _CHAINS // (vectors * self.pixels * form.planes))
         self.splits = math.gcd(self.words, 2 ** int(math.log2(spare)))
         self.unroll = max(period, self.splits)
@@ -69,7 +76,7 @@ class MatMul:
     @property
     def scratch_bytes(self) -> int:
         planes = self.x.format.planes + self.masked
-        return self.gathers * self.pixels * planes * self.patch_bytes
+        return self.gathers * self.batch * planes * self.patch_bytes
 
     @property
     def unroll_rows(self) -> int:
@@ -83,7 +90,7 @@ class MatMul:
     def _product(
         self, seen: Grid | None, isa: Isa
     ) -> tuple[Literal["count", "short", "dot", "real"], int | None]:
-        """The primitive that multiplies, and after how many words its narrow sums could overflow."""
+        """The primitive that multiplies, and how many words its narrow sums can hold."""
         if self.grid is None or seen is None:
             return "real", None
         if self.x.format.kind == "bits":
@@ -121,10 +128,11 @@ class MatMul:
         node = self.node
         pointwise = node.kernel == node.stride == (1, 1)
         plain = node.groups == 1 and not any(node.padding) and self.used_bytes == self.patch_bytes
-        return plain and (pointwise or node.kernel == self.x.shape[1:])
+        return plain and self.pooled == 1 and (pointwise or node.kernel == self.x.shape[1:])
 
 
-def _tile_size(pixels: int, most: int) -> int:
+def _tile_size(pixels: int, most: int, pooled: int) -> int:
     """The last tile overlaps the one before, so weigh that waste against loading weights again."""
-    sizes = range(1, max(1, min(most, pixels)) + 1)
+    fitting = range(1, max(1, min(most, pixels)) + 1)
+    sizes = [size for size in fitting if size % pooled == 0 or pooled % size == 0]
     return min(sizes, key=lambda size: -(-pixels // size) * (size + 1))

@@ -15,36 +15,49 @@ class Schedule:
         self.graph, self.isa = graph, isa
         self.steps: list[steps.Step] = []
         self._tensors: dict[int, dict[Format, Tensor]] = {}  # a node's own format comes first
-        self._fused: dict[int, int] = {}  # Rescale -> the kernel that computes it too
+        # The nodes that one kernel computes, by the last of them.
+        self._chains: dict[int, list[int]] = {}
+        fused: set[int] = set()
         for position, node in enumerate(graph.nodes):
-            readers = graph.consumers(position)
-            if isinstance(node, ops.Window) and len(readers) == 1:
-                (reader,) = readers
-                if isinstance(graph.nodes[reader], ops.Rescale):
-                    self._fused[reader] = position
+            if isinstance(node, ops.Window) and position not in fused:
+                chain = self._chain(position)
+                # Only one input of a Rescale can be fused with it; the latest needs least memory.
+                if earlier := self._chains.get(chain[-1]):
+                    self._chains[earlier[-2]] = earlier[:-1]
+                self._chains[chain[-1]] = chain
+                fused.update(chain)
 
         source = graph.types[0]
         flat = Tensor.new((source.size, 1, 1), Format.whole(source.grid, signed_bytes=False))
         self._raw = replace(flat, is_input=True)
         for position in range(1, len(graph.nodes)):
-            if position not in self._fused.values():
+            if position in self._chains or position not in fused:
                 self._compute(position)
         self.scores = self._tensor(len(graph.nodes) - 1)
+
+    def _chain(self, position: int) -> list[int]:
+        """A window op, then the max pool and the Rescale that it can compute in registers."""
+        nodes, chain = self.graph.nodes, [position]
+        readers = self.graph.consumers(position)
+        if len(readers) == 1 and _takes_pool(nodes[position], nodes[readers[0]]):
+            chain += readers
+            readers = self.graph.consumers(readers[0])
+        if len(readers) == 1 and isinstance(nodes[readers[0]], ops.Rescale):
+            chain += readers
+        return chain
 
     def _compute(self, position: int) -> None:
         node, result = self.graph.nodes[position], self.graph.types[position]
         source = node.inputs[0] if node.inputs else 0
         match node:
+            case _ if position in self._chains:
+                output = self._kernel(self._chains[position])
             case ops.Input() | ops.Reshape():
                 x = self._raw if source == 0 else self._addressable(source)
                 output = self._reshaped(x, result.shape)
             case ops.BitPlanes():
                 x = self._tensor(source, Format("u8"))
                 output = replace(x, shape=result.shape, format=Format.bits(ops.BIPOLAR))
-            case ops.Conv() | ops.Pool():
-                output = self._kernel(position, position)
-            case ops.Rescale() if position in self._fused:
-                output = self._kernel(self._fused[position], position)
             case ops.Rescale():
                 output = self._new(position)
                 self._copy(source, Sink(output, node, (None, *map(self._tensor, node.inputs[1:]))))
@@ -58,9 +71,10 @@ class Schedule:
                     start += self.graph.types[part].shape[0]
         self._tensors[position] = {output.format: output}
 
-    def _kernel(self, position: int, last: int) -> Tensor:
-        """Runs the window op at `position`, and the Rescale at `last` if that is another node."""
-        node, rescale = self.graph.nodes[position], self.graph.nodes[last]
+    def _kernel(self, chain: list[int]) -> Tensor:
+        position, last = chain[0], chain[-1]
+        node, *later = (self.graph.nodes[i] for i in chain)
+        rescale = self.graph.nodes[last]
         assert isinstance(node, ops.Conv | ops.Pool)
         (source,) = node.inputs
         # A group may start in the middle of a byte of bits.
@@ -68,14 +82,15 @@ class Schedule:
         sink = Sink(self._new(last, bits=not grouped))
         if isinstance(rescale, ops.Rescale):
             read = self._addressable if grouped else self._tensor
-            operands = tuple(None if i == position else read(i) for i in rescale.inputs)
+            operands = tuple(None if i in chain else read(i) for i in rescale.inputs)
             sink = Sink(sink.output, rescale, operands)
 
         x = self._tensor(source, self._format_read_by(position))
         if isinstance(node, ops.Pool) or _is_depthwise(node):
             step = steps.window(node, x, self.graph.types[position].grid, sink, self.isa)
         else:
-            step = steps.matmul(node, x, self.graph.types[source].grid, sink, self.isa)
+            pool = next((op.kernel for op in later if isinstance(op, ops.Pool)), (1, 1))
+            step = steps.matmul(node, x, self.graph.types[source].grid, pool, sink, self.isa)
         self.steps.append(step)
         return sink.output
 
@@ -131,3 +146,11 @@ class Schedule:
 
 def _is_depthwise(node: ops.Conv) -> bool:
     return node.weight.shape[:2] == (node.groups, 1) and node.groups > 1
+
+
+def _takes_pool(node: ops.Node, pool: ops.Node) -> bool:
+    """Whether `pool` tiles the outputs of a matrix product with small windows."""
+    if not isinstance(node, ops.Conv) or _is_depthwise(node) or not isinstance(pool, ops.Pool):
+        return False
+    tiles = pool.kernel == pool.stride and pool.dilation == (1, 1) and not any(pool.padding)
+    return pool.mode == "max" and tiles and max(pool.kernel) <= 4

@@ -25,13 +25,14 @@ class Step:
     scratch: Buffer | None = None
 
 
-def matmul(node: Conv, x: Tensor, grid: Grid | None, sink: Sink, isa: Isa) -> Step:
+def matmul(node: Conv, x: Tensor, grid: Grid | None, pool: Pair, sink: Sink, isa: Isa) -> Step:
+    """A convolution or dense layer, and the largest of each `pool` of its outputs."""
     seen = node.padded_grid(grid) if grid and node.weight_grid else None
-    layer = MatMul(node, x, seen, sink.output.pixels, isa)
+    layer = MatMul(node, x, seen, sink.output.pixels, pool, isa)
     constants = Constants()
     constants.append(weights.panels(layer.rows, node.groups, layer.block))
     scratch = Buffer(layer.scratch_bytes) if layer.gathers else None
-    return _step("matmul", x, sink, layer.raw, isa, constants, scratch, m=layer, node=node)
+    return _step("matmul", x, sink, layer.raw, isa, constants, scratch=scratch, m=layer, node=node)
 
 
 def window(node: Conv | Pool, x: Tensor, result: Grid | None, sink: Sink, isa: Isa) -> Step:
@@ -45,7 +46,7 @@ def window(node: Conv | Pool, x: Tensor, result: Grid | None, sink: Sink, isa: I
             )
         constants.append(weights.panels(rows, 1, block))
     fields = {"node": node, "result": result, "block": block, "row_count": rows.shape[1]}
-    return _step("window", x, sink, _raw(result), isa, constants, **fields)
+    return _step("window", x, sink, _raw(result), isa, constants, scratch=None, **fields)
 
 
 def copy(
@@ -53,7 +54,7 @@ def copy(
 ) -> Step:
     """Changes a format, rescales, upsamples by `factor`, or fills channels from `start` on."""
     fields = {"factor": factor, "start": start, "block": _block(isa)}
-    return _step("copy", x, sink, _raw(grid), isa, Constants(), **fields)
+    return _step("copy", x, sink, _raw(grid), isa, Constants(), scratch=None, **fields)
 
 
 def transpose(x: Tensor, y: Tensor) -> Step:
@@ -68,7 +69,7 @@ def _step(
     raw: Raw,
     isa: Isa,
     constants: Constants,
-    scratch: Buffer | None = None,
+    scratch: Buffer | None,
     **fields: Any,
 ) -> Step:
     body = render(

@@ -1,7 +1,6 @@
 """Builds runners with the clang and lld inside the `ziglang` wheel, so no compiler is needed."""
 
 import subprocess
-
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""How each torch and Brevitas layer is lowered: mostly by the rule of the function that it calls."""
+"""How each torch and Brevitas layer is lowered: mostly by the rule of the function it calls."""
 
 from dataclasses import replace
 from functools import singledispatchmethod

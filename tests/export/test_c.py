@@ -14,6 +14,7 @@ from lowbit_bench.targets.cpu import CPU
 from tests.graphs import random_graph, random_inputs
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror"]
+SANITISERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
 def run(folder, *command):
@@ -34,10 +35,10 @@ def export(folder, seed, isa=None, prefix="model", **changes):
     ("seed", "compiler", "flags"),
     [
         (1, "cc", []),
-        (2, "clang", ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]),
+        (2, "clang", SANITISERS),
         (3, "gcc", ["-O3", "-march=native", "-std=gnu17"]),  # where gcc fuses multiply-adds
         (4, "clang", ["-O2", "-march=native", "-pedantic"]),
-        (5, "gcc", ["-O2", "-march=native", "-fsanitize=address,undefined"]),
+        (5, "gcc", ["-O2", "-march=native", *SANITISERS]),
     ],
 )
 def test_any_build_gives_the_references_classes(tmp_path, seed, compiler, flags):

@@ -1,4 +1,4 @@
-#if defined(__AVX2__) && defined(__FMA__)
+#if defined(__AVX2__) && defined(__FMA__){{ " && defined(__AVXVNNI__)" if isa.name == "avx2-vnni" }}
 #include <immintrin.h>
 {% include "primitives/vector.h" %}
 #define I(a) ((__m256i)(a))
@@ -13,6 +13,7 @@ INLINE void store_bytes(uint8_t *p, vec a, int n) {
   memcpy(p, &bytes, n);
 }
 INLINE unsigned greater(vec a, vec b) { return _mm256_movemask_ps(F((ivec)a > (ivec)b)); }
+INLINE unsigned not_negative_f(vec a) { return _mm256_movemask_ps(F(F(a) >= 0)); }
 INLINE unsigned test(vec a, int bit) { return _mm256_movemask_ps(F(a << __builtin_clz(bit))); }
 INLINE vec add_where(vec a, unsigned mask, int x) {
   const vec lane = {1, 2, 4, 8, 16, 32, 64, 128};
@@ -22,7 +23,7 @@ INLINE vec max_i(vec a, vec b) { return (vec)_mm256_max_epi32(I(a), I(b)); }
 INLINE vec max_f(vec a, vec b) { return (vec)_mm256_max_ps(F(a), F(b)); }
 INLINE vec min_f(vec a, vec b) { return (vec)_mm256_min_ps(F(a), F(b)); }
 INLINE vec round_f(vec a) { return (vec)_mm256_cvtps_epi32(F(a)); }
-INLINE vec mul_add_f(vec sum, vec a, vec b) { return (vec)_mm256_fmadd_ps(F(a), F(b), F(sum)); }
+INLINE real_t real_add(real_t sum, vec a, vec b) { return _mm256_fmadd_ps(F(a), F(b), sum); }
 INLINE vec small(vec w) { return w & 0xffff; }
 INLINE vec mul_small_add(vec sum, vec a, vec w) { return sum + (vec)_mm256_madd_epi16(I(a), I(w)); }
 
@@ -39,10 +40,14 @@ INLINE vec count_add(vec sum, vec bits) {
 }
 INLINE vec count_total(vec sum) { return short_total((vec)_mm256_maddubs_epi16(I(sum), _mm256_set1_epi8(1))); }
 
+{% if isa.name == "avx2-vnni" %}
+INLINE vec dot_add(vec sum, vec a, vec w) { return (vec)_mm256_dpbusd_avx_epi32(I(sum), I(a), I(w)); }
+{% else %}
 /* maddubs would saturate on full bytes, so even and odd bytes are widened and multiplied apart. */
 INLINE vec dot_add(vec sum, vec a, vec w) {
   __m256i even = _mm256_srai_epi16(_mm256_slli_epi16(I(w), 8), 8), odd = _mm256_srai_epi16(I(w), 8);
   sum += (vec)_mm256_madd_epi16(I(a & 0x00ff00ff), even);
   return sum + (vec)_mm256_madd_epi16(_mm256_srli_epi16(I(a), 8), odd);
 }
+{% endif %}
 #endif

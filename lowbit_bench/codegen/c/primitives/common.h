@@ -2,9 +2,10 @@
    (names that end in _f). Masks have one bit for each lane. No pointer needs alignment. */
 #include <stdint.h>
 
-/* A fused multiply-add rounds differently, so it would make results depend on the compiler. */
+/* A fused multiply-add rounds differently, so it would make results depend on the compiler.
+   gcc's vectoriser would only move masks into vector registers and back. */
 #if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC optimize("fp-contract=off")
+#pragma GCC optimize("fp-contract=off", "no-tree-slp-vectorize")
 #else
 #pragma STDC FP_CONTRACT OFF
 #endif

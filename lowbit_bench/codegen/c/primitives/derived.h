@@ -16,11 +16,11 @@ INLINE void copy(uint8_t *to, const uint8_t *from, int bytes) {
 
 /* Each kind of product sums into a type of its own, which X_total turns into a vec. `count` adds
    the bits set in a lane, `dot` and `short` four byte products, and `real` one float product. */
-typedef vec count_t, real_t;
+typedef vec count_t;
 INLINE vec count_zero(void) { return splat(0); }
-INLINE vec real_zero(void) { return splat(0); }
-INLINE vec real_add(vec sum, vec a, vec w) { return mul_add_f(sum, a, w); }
-INLINE vec real_total(vec sum) { return sum; }
+#ifndef differ_where
+#define differ_where(a, b, mask) bit_and(bit_xor(a, b), mask)
+#endif
 #ifndef HAS_DOT_TYPE
 typedef vec dot_t;
 INLINE vec dot_zero(void) { return splat(0); }

@@ -17,3 +17,7 @@ INLINE vec to_float(vec a) { return (vec)__builtin_convertvector((ivec)a, fvec);
 INLINE vec add_f(vec a, vec b) { return (vec)((fvec)a + (fvec)b); }
 INLINE vec mul_f(vec a, vec b) { return (vec)((fvec)a * (fvec)b); }
 INLINE vec sign_f(vec a) { return ~((vec)((fvec)a >= 0) << 1); }
+
+typedef fvec real_t; /* as a vec, gcc would copy each sum twice in every round of a loop */
+INLINE real_t real_zero(void) { return (fvec){0}; }
+INLINE vec real_total(real_t sum) { return (vec)sum; }
