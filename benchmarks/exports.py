@@ -71,11 +71,16 @@ def row(bits: int | str, data: Dataset, folder: Path) -> list[str]:
     ]
     cells = [str(bits), f"{np.mean(classes == data.test.y):.2%}"]
     cells += [f"{np.mean(other == classes):.2%}" for other in others]
+    return cells + against_the_record(graph, data.val.x, folder)
 
+
+def against_the_record(graph: Graph, x: np.ndarray, folder: Path) -> list[str]:
+    """How far the latency and constant data of each compiler's build are from the record's."""
+    target, cells = CPU(), []
     for compiler in ("gcc", "clang"):
         output(folder, compiler, *toolchain.flags(target.isa), "-c", "model.c")
         output(folder, compiler, "-O2", "main.c", "model.o")
-        ((timing,),) = target.time_quietly([graph], data.val.x)
+        ((timing,),) = target.time_quietly([graph], x)
         micros = median(float(output(folder, "./a.out").split()[-5]) for _ in range(3))
         sections = [line.split() for line in output(folder, "size", "-A", "model.o").splitlines()]
         size = sum(int(line[1]) for line in sections if line and line[0].startswith(".rodata"))
