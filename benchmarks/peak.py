@@ -48,8 +48,8 @@ def peak_rate(target: CPU, bits: int | None) -> float:
     ]
     functions = {("const uint8_t *w, uint8_t *y", "\n".join(body)): "peak"}
     fields = {"calls": ["peak(input, workspace);"], "scores": "workspace", "classes": 32}
-    source = render("classify.c.j2", isa=target.isa, functions=functions, **fields)
-    runner = Runner(Program(target.isa, source, bytes(4), 256, 256, 32))
+    source = render("classify.c.j2", isa=target.isa, pixels=1, functions=functions, **fields)
+    runner = Runner(Program(target.isa, source, bytes(4), 256, 256, (32,)))
     answer = target.run(runner, runner.timing_request(), np.zeros(256, np.uint8))
     return ROUNDS * len(chains) * target.isa.lanes * macs / median(runner.read_timing(answer))
 

@@ -17,11 +17,11 @@ def random_inputs(graph, n, seed=0):
     return _samples(np.random.default_rng(seed), n, graph.input_shape, graph.input_dtype)
 
 
-def random_graph(seed, floats=False, dense=False):
+def random_graph(seed, floats=False, dense=False, per_pixel=False):
     """A graph of every op, whose scores all back ends must give exactly.
 
     With `floats`, some layers are in float and nothing is rounded, so scores agree only closely.
-    With `dense`, it is an MLP.
+    With `dense`, it is an MLP. With `per_pixel`, it scores each pixel.
     """
     maker = _Maker(np.random.default_rng(seed), floats, dense)
     x = maker.quantise([0]) if maker.types[0].grid is None or maker.chance(0.6) else 0
@@ -33,9 +33,10 @@ def random_graph(seed, floats=False, dense=False):
     for _ in range(maker.rng.integers(1, 5)):
         x = maker.pick(blocks)(x)
     classes = maker.pick([2, 10, 19])
-    sums = maker.conv(x, classes, kernel=maker.types[x].shape[1:])
+    sums = maker.conv(x, classes, kernel=(1, 1) if per_pixel else maker.types[x].shape[1:])
     maker.quantise([sums], None)
-    return Graph(nodes=maker.nodes, input_shape=maker.types[0].shape, output_shape=(classes,))
+    shape = maker.types[-1].shape if per_pixel else (classes,)
+    return Graph(nodes=maker.nodes, input_shape=maker.types[0].shape, output_shape=shape)
 
 
 def _samples(rng, n, shape, dtype):

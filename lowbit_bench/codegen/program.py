@@ -1,5 +1,6 @@
 """A whole model as C source and, apart from it, its constant data."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
@@ -18,14 +19,22 @@ _ALIGNED_FROM = 1024  # smaller constants are not worth padding to a cache line
 
 @dataclass(frozen=True)
 class Program:
-    """`source` defines `static int classify(constants, input, workspace, scores)`."""
+    """`source` defines `classify(constants, input, workspace, classes, scores)`."""
 
     isa: Isa
     source: str
     constants: bytes
     workspace_bytes: int
     input_bytes: int
-    classes: int
+    output_shape: tuple[int, ...]  # (classes,) or (classes, height, width)
+
+    @property
+    def classes(self) -> int:
+        return self.output_shape[0]
+
+    @property
+    def pixels(self) -> int:
+        return math.prod(self.output_shape[1:])
 
     @cached_property
     def key(self) -> str:
@@ -36,8 +45,6 @@ class Program:
 
 
 def generate(graph: Graph, isa: Isa) -> Program:
-    if len(graph.output_shape) != 1:
-        raise Unsupported(f"C needs one score for each class, not shape {graph.output_shape}.")
     schedule = Schedule(graph, isa)
     uses = [
         [tensor.buffer for tensor in (*step.inputs.values(), step.output) if not tensor.is_input]
@@ -61,11 +68,13 @@ def generate(graph: Graph, isa: Isa) -> Program:
     if max(len(constants), workspace_bytes) > _MAX_BYTES:
         raise Unsupported("The model needs more than 1 GiB of weights or activations.")
 
-    classes = graph.output_shape[0]
-    fields = {"functions": functions, "calls": calls, "scores": _pointer(schedule.scores)}
-    source = render("classify.c.j2", isa=isa, classes=classes, **fields)
+    scores = schedule.scores
+    fields = {"functions": functions, "calls": calls, "scores": _pointer(scores)}
+    source = render(
+        "classify.c.j2", isa=isa, classes=scores.channels, pixels=scores.pixels, **fields
+    )
     input_bytes = graph.types[0].size * graph.input_dtype.itemsize
-    return Program(isa, source, bytes(constants), workspace_bytes, input_bytes, classes)
+    return Program(isa, source, bytes(constants), workspace_bytes, input_bytes, graph.output_shape)
 
 
 def _arguments(step: Step, constants_at: int) -> dict[str, str]:

@@ -41,11 +41,11 @@ class Runner:
         return limits + self.program.constants
 
     def read_scores(self, answer: bytes, samples: int) -> np.ndarray:
-        if len(answer) != 4 * samples * self.program.classes:
+        if len(answer) != 4 * samples * self.program.classes * self.program.pixels:
             raise LowbitError(
                 f"The runner gave {len(answer)} bytes of scores for {samples} inputs."
             )
-        return np.frombuffer(answer, "<f4").reshape(samples, self.program.classes).copy()
+        return np.frombuffer(answer, "<f4").reshape(samples, *self.program.output_shape).copy()
 
     def read_timing(self, answer: bytes) -> list[float]:
         """Seconds for one call, in each sample."""

@@ -19,11 +19,17 @@ def write(graph: Graph, folder: Path, x: np.ndarray, isa: Isa, prefix: str = "mo
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", prefix):
         raise LowbitError(f"The prefix must be a C name such as 'digits', not {prefix!r}.")
     program = generate(graph, isa)
-    inputs = graph.check_inputs(x[:: max(1, len(x) // _TEST_VECTORS)][:_TEST_VECTORS])
+    per_pixel = len(graph.output_shape) > 1
+    count = 2 if per_pixel else _TEST_VECTORS
+    inputs = graph.check_inputs(x[:: max(1, len(x) // count)][:count])
+    returns, classes = ("void", "int32_t *classes, ") if per_pixel else ("int", "")
+    parameters = f"const {prefix}_input_t *input, {classes}float *scores, uint8_t *workspace"
     scores = reference.run(graph, inputs)
     fields = {
         "program": program,
         "prefix": prefix,
+        "per_pixel": per_pixel,
+        "signature": f"{returns} {prefix}_predict({parameters})",
         "PREFIX": prefix.upper(),
         "flags": " ".join(toolchain.flags(isa)),
         "constants": _numbers(np.frombuffer(program.constants, "<u4")),
@@ -33,7 +39,7 @@ def write(graph: Graph, folder: Path, x: np.ndarray, isa: Isa, prefix: str = "mo
         "names": [_string(name) for name in graph.classes or map(str, range(program.classes))],
         "inputs": [_numbers(sample) for sample in inputs],
         "scores": [_numbers(row) for row in scores],
-        "classes": _numbers(scores.argmax(axis=1)),
+        "classes": _numbers(scores.argmax(axis=1).reshape(len(scores), -1)[:, 0]),
         "tolerance": 1e-3 * float(np.abs(scores).max()) if _sums_floats(graph) else 0,
     }
     folder.mkdir(parents=True, exist_ok=True)

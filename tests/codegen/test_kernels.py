@@ -32,7 +32,7 @@ def named(value):
 
 
 def graph_for(seed):
-    return random_graph(seed, floats=seed % 6 == 5, dense=seed % 4 == 3)
+    return random_graph(seed, floats=seed % 6 == 5, dense=seed % 4 == 3, per_pixel=seed % 8 == 2)
 
 
 def check(graph, isa, command=None, exact=True):

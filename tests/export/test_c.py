@@ -24,7 +24,7 @@ def run(folder, *command):
 
 
 def export(folder, seed, isa=None, prefix="model", **changes):
-    graph = random_graph(seed, floats=seed == 5).model_copy(update=changes)
+    graph = random_graph(seed, floats=seed == 5, per_pixel=seed == 4).model_copy(update=changes)
     x = random_inputs(graph, 20)
     c.write(graph, folder, x, isa or CPU().isa, prefix)
     (folder / "inputs").write_bytes(x.tobytes())
@@ -44,9 +44,10 @@ def export(folder, seed, isa=None, prefix="model", **changes):
 def test_any_build_gives_the_references_classes(tmp_path, seed, compiler, flags):
     graph, x = export(tmp_path, seed)
     run(tmp_path, compiler, *STRICT, *flags, "main.c", "model.c")
-    assert "8 of 8 test vectors pass" in run(tmp_path, "./a.out")
+    vectors = 8 if len(graph.output_shape) == 1 else 2
+    assert f"{vectors} of {vectors} test vectors pass" in run(tmp_path, "./a.out")
     classes = [int(line.split()[0]) for line in run(tmp_path, "./a.out", "inputs").splitlines()]
-    assert classes == reference.run(graph, x).argmax(axis=1).tolist()
+    assert classes == reference.run(graph, x).argmax(axis=1).ravel().tolist()
 
 
 @pytest.mark.parametrize("isa", ISAS, ids=lambda isa: f"{isa.arch}-{isa.name}")
