@@ -2,6 +2,7 @@
 
 import platform
 import shutil
+import time
 
 import pytest
 
@@ -21,6 +22,17 @@ CORES = {
 
 def need(program):
     return shutil.which(program) or pytest.skip(f"{program} is not installed")
+
+
+def ours(board):
+    return [*board.tmp.iterdir(), *board.home.iterdir()]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 
+from lowbit_bench.codegen.runner import Runner
 from lowbit_bench.errors import LowbitError, TargetUnavailable
 from lowbit_bench.graph import reference
 from lowbit_bench.targets import host
@@ -17,7 +18,7 @@ from lowbit_bench.targets.cpu import CPU
 from lowbit_bench.targets.qemu import QEMU
 from lowbit_bench.targets.ssh import SSH
 from lowbit_bench.targets.ssh.connection import Refused
-from tests.boards.conftest import need
+from tests.boards.conftest import need, ours, wait_until
 from tests.graphs import random_graph, random_inputs
 
 MLP, CNN = random_graph(3, dense=True), random_graph(2)
@@ -31,17 +32,6 @@ def check(target, graph=CNN, samples=8, seed=0):
 def timed(target):
     (timing,) = target.time(CNN, random_inputs(CNN, 8))
     return timing
-
-
-def ours(board):
-    return [*board.tmp.iterdir(), *board.home.iterdir()]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def free_space(board, kilobytes):
@@ -105,6 +95,14 @@ def test_a_throttled_board_is_timed_again_and_flagged(new_board, connect, tmp_pa
     timing = timed(connect(board.url))
     assert timing.columns["disturbed"] and len((tmp_path / "asked").read_text()) == 2 * 3
     assert timing.details["throttling"] == ["throttled", "under-voltage"]
+
+
+def test_a_scaling_governor_gets_time_to_speed_up(new_board, connect):
+    board = new_board()
+    board.before("grep", "echo /sys/devices/system/cpu/cpu9999/cpufreq/scaling_governor:ondemand")
+    assert timed(target := connect(board.url)).details["governor"] == "ondemand"
+    (request,) = board.tmp.glob("*/request")
+    assert Runner(target.program(CNN)).timing_request(0.3).startswith(request.read_bytes())
 
 
 def test_a_folder_where_nothing_may_run_is_passed_over(new_board, connect):

@@ -85,7 +85,7 @@ class Board:
         if done.returncode in _CRASHES:
             raise LowbitError(f"The runner crashed on {self.name}: {_CRASHES[done.returncode]}.")
         if done.returncode:  # such as a shutdown, a full disk or a cleaner of temporary files
-            said = tail(done.stderr.decode(errors="replace"))
+            said = tail(done.stderr.decode(errors="replace")) or "Its disk or memory may be full."
             problem = f"The run on {self.name} ended with status {done.returncode}. {said}"
             raise TargetUnavailable(problem.strip())
         before, after, answer = done.stdout.split(b"\0", 2)

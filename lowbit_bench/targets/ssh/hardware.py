@@ -65,7 +65,7 @@ class State:
 
     @classmethod
     def read(cls, shown: dict[str, str]) -> Self:
-        millidegrees = [int(text) for name, text in shown.items() if name.endswith("/temp")]
+        millidegrees = [int(t) for name, t in shown.items() if name.endswith("/temp") and t]
         flags = int(text, 16) if re.fullmatch(r"(0x)?[\da-f]+", text := shown["throttled"]) else 0
         throttling = [name for bit, name in enumerate(_PI_FLAGS) if flags >> bit & 1]
         slowers = [n for n, text in shown.items() if n.endswith("/type") and "cpufreq" in text]
