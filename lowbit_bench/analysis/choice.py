@@ -199,8 +199,7 @@ def _broken(record: pd.Series, limits: Sequence[Constraint]) -> str:
 
 
 def _cautions(record: pd.Series, limits: Sequence[Constraint]) -> list[str]:
-    marks = [mark for mark in wording.marks(record) if mark != "baseline"]
-    notes = [f"Marked {mark}: {wording.MARKS[mark]}." for mark in marks]
+    notes = wording.cautions(record)
     for limit in limits:
         if limit.name == "latency_s" and not limit.holds(record[limit.name] * (1 + TIME_NOISE)):
             notes.append("Its latency is within noise of the budget.")

@@ -7,15 +7,17 @@ from lowbit_bench.store import engines
 from lowbit_bench.store.values import Run, SweepInfo
 
 
+def export_format(record: Record) -> str:
+    """The format of what the record measured."""
+    if str(record["target"]).startswith("fhe"):
+        return "fhe"
+    return "c" if str(record["runtime"]).startswith("c-") else "onnx"
+
+
 def export(record: Record, db: engines.Db) -> str:
     """Writes what the record measured."""
-    target, runtime = str(record["target"]), str(record["runtime"])
-    if target.startswith("fhe"):
-        options = ["--format", "fhe"]
-    elif runtime.startswith("c-"):
-        options = ["--format", "c", "--target", target]
-    else:
-        options = ["--format", "onnx"]
+    format = export_format(record)
+    options = ["--format", format, *(["--target", record["target"]] if format == "c" else [])]
     return line(["export", record["sweep"], str(record["trial"]), *options, "-o", "model"], db)
 
 

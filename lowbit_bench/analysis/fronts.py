@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import moocore
 import numpy as np
@@ -27,6 +29,11 @@ class Group:
     estimated: bool
     rows: pd.DataFrame
 
+    @classmethod
+    def around(cls, rows: pd.DataFrame) -> Self:
+        sweep, target, device, batch, emulated, estimated = (rows[n].iloc[0] for n in COMPARABLE)
+        return cls(sweep, target, device, int(batch), bool(emulated), bool(estimated), rows)
+
     @property
     def is_real(self) -> bool:
         return not (self.emulated or self.estimated)
@@ -37,7 +44,7 @@ class Group:
         notes += ["emulated"] * self.emulated + ["estimated"] * self.estimated
         return ", ".join([f"{self.target} on {self.device}", *notes])
 
-    @property
+    @cached_property
     def candidates(self) -> pd.DataFrame:
         """The swept models that met the sweep's constraints."""
         return self.rows[(self.rows["state"] == "complete") & ~self.rows["baseline"]]
@@ -128,14 +135,9 @@ def groups(frame: pd.DataFrame, targets: Sequence[str] = ()) -> list[Group]:
     """The groups that hold a swept model: real times first, then in the order of `targets`."""
     found = []
     for positions in _partition(frame):
-        first = frame.iloc[positions[0]]
-        if pd.notna(first["device"]) and not frame["baseline"].iloc[positions].all():
-            key = [first[name] for name in COMPARABLE]
-            sweep, target, device, batch, emulated, estimated = key
-            rows = frame.iloc[positions]
-            found.append(
-                Group(sweep, target, device, int(batch), bool(emulated), bool(estimated), rows)
-            )
+        is_timed = pd.notna(frame["device"].iloc[positions[0]])
+        if is_timed and not frame["baseline"].iloc[positions].all():
+            found.append(Group.around(frame.iloc[positions]))
     order = {name: place for place, name in enumerate(targets)}
     found.sort(
         key=lambda g: (

@@ -9,6 +9,12 @@ from lowbit_bench import units
 
 _TITLES = {
     "ram_bytes": "RAM",
+    "weight_bytes": "Weight size",
+    "activation_bytes": "Activation size",
+    "key_bytes": "Key size",
+    "input_bytes": "Input size",
+    "output_bytes": "Output size",
+    "lookups": "Look-ups",
     "macs": "MACs",
     "bit_ops": "Bit-operations",
     "latency_p90_s": "Latency p90",
@@ -36,14 +42,24 @@ def marks(record: Record) -> list[str]:
     return [name for name in MARKS if record[name]]
 
 
+def cautions(record: Record) -> list[str]:
+    return [f"Marked {mark}: {MARKS[mark]}." for mark in marks(record) if mark != "baseline"]
+
+
 def param_columns(frame: pd.DataFrame) -> list[str]:
     return [c for c in map(str, frame) if c.startswith("params_") and frame[c].notna().any()]
+
+
+def without_baseline_params(rows: pd.DataFrame) -> pd.DataFrame:
+    """The baseline is built from a setting with its quantisers off, so its bits would mislead."""
+    return rows.assign(**{name: rows[name].mask(rows["baseline"]) for name in param_columns(rows)})
 
 
 def setting(record: Record) -> str:
     """Such as `width=64 weight_bits=1`."""
     shown = {c: units.show(c, v) for c, v in record.items() if str(c).startswith("params_")}
-    return " ".join(f"{title(str(c))}={v}" for c, v in shown.items() if v != units.MISSING)
+    text = " ".join(f"{title(str(c))}={v}" for c, v in shown.items() if v != units.MISSING)
+    return f"{text}, with the quantisers off" if text and record["baseline"] else text
 
 
 def with_test(columns: Iterable[str], frame: pd.DataFrame) -> list[str]:
@@ -53,6 +69,7 @@ def with_test(columns: Iterable[str], frame: pd.DataFrame) -> list[str]:
 
 def table(rows: pd.DataFrame, columns: Iterable[str]) -> pd.DataFrame:
     """Trial numbers, `columns` in human units, parameters and marks."""
+    rows = without_baseline_params(rows)
     names = dict.fromkeys(["trial", *columns, *param_columns(rows)])
     cells = [[units.show(name, value) for value in rows[name]] for name in names]
     headings = [title(name) for name in names]
@@ -80,7 +97,7 @@ def differences(record: Record, baseline: Record) -> dict[str, str]:
         gain = 100 * (record["accuracy"] - baseline["accuracy"])
         points = f"{abs(gain):.{1 if abs(gain) >= 0.095 else 2}f} points"
         way = "higher" if gain > 0 else "lower"
-        found["accuracy"] = f"{points} {way}" if gain else "equally accurate"
+        found["accuracy"] = f"{points} {way}" if gain else "0 points lower"
     return found
 
 

@@ -1,29 +1,33 @@
 """`lowbit-bench best`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from lowbit_bench.cli.options import Db, SweepName
-
-
-def _option(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help)
+from lowbit_bench.cli.options import Db, MaxLatency, MaxRam, MaxSize, MinAccuracy, SweepName
 
 
 def best(
     sweep: SweepName,
-    max_latency: Annotated[str | None, _option("TIME", "Such as 50us or 0.05ms.")] = None,
-    max_size: Annotated[str | None, _option("SIZE", "Such as 20kB or 20KiB.")] = None,
-    max_ram: Annotated[str | None, _option("SIZE", "Working memory, beside the weights.")] = None,
-    min_accuracy: Annotated[str | None, _option("SHARE", "Such as 0.97 or 97%.")] = None,
+    max_latency: MaxLatency = None,
+    max_size: MaxSize = None,
+    max_ram: MaxRam = None,
+    min_accuracy: MinAccuracy = None,
     by: Annotated[
         str | None,
-        _option("COLUMN", "What decides. Default: the first objective that has no budget."),
+        typer.Option(
+            metavar="COLUMN", help="What decides. Default: the first objective that has no budget."
+        ),
     ] = None,
-    target: Annotated[str | None, _option("T", "Default: the first with real times.")] = None,
-    device: Annotated[str | None, _option("TEXT", "Part of the device's name.")] = None,
-    batch: Annotated[int | None, _option("N", "Default: the smallest batch size.")] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="T", help="Default: the first with real times.")
+    ] = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Part of the device's name.")
+    ] = None,
+    batch: Annotated[
+        int | None, typer.Option(metavar="N", help="Default: the smallest batch size.")
+    ] = None,
     format: Annotated[
         Literal["text", "json"], typer.Option(help="json prints the model's record.")
     ] = "text",

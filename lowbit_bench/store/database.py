@@ -106,6 +106,8 @@ class Database:
         try:
             if path.is_dir():
                 raise LowbitError(f"{path} is a folder. Give --db the name of a file in it.")
+            if path.exists() and path.stat().st_size == 1:  # SQLite would take it for empty
+                raise LowbitError(f"{path} is not a database.")
             if create:
                 path.parent.mkdir(parents=True, exist_ok=True)
             elif not path.exists():

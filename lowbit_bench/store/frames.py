@@ -39,6 +39,7 @@ def records(reader: "Reader", sweep: str | None) -> pd.DataFrame:
     if sweep is not None:
         query, goals = query.where(_VIEW.c.sweep == sweep), goals.filter_by(name=sweep)
         reader.sweep(sweep)
+    changes = reader.changes()
     with reader.reading() as connection:
         rows = connection.execute(query).cursor.fetchall()
         objectives = {row.name: row.objectives for row in connection.execute(goals)}
@@ -49,7 +50,7 @@ def records(reader: "Reader", sweep: str | None) -> pd.DataFrame:
             columns.setdefault(prefix + key, values)
     frame = pd.DataFrame(columns)
     frame = frame.sort_values(["sweep", "trial", "target", "device", "batch"], ignore_index=True)
-    _mark_interrupted(frame, reader)
+    _mark_interrupted(frame, reader, changes)
     frame.attrs["objectives"] = objectives
     return frame
 
@@ -121,14 +122,17 @@ def _spread(texts: pd.Series) -> dict[str, pd.Series]:
         kind = pd.api.types.infer_dtype(values, skipna=True)
         if kind == "integer" and values.dropna().abs().max() >= 2**63:
             kind = "floating"
+        if kind not in _INFERRED:  # lists and dicts could not be grouped or counted
+            values = values.map(lambda v: str(v) if isinstance(v, list | dict) else v)
         spread[str(key)] = values.astype(_INFERRED.get(kind, "object"))
     return spread
 
 
-def _mark_interrupted(frame: pd.DataFrame, reader: "Reader") -> None:
+def _mark_interrupted(frame: pd.DataFrame, reader: "Reader", changes: dict[str, str]) -> None:
     """A driver that was killed could not say that its trials ended."""
     running = frame["state"] == "running"
     for sweep in frame.loc[running, "sweep"].unique():
-        if not reader.is_running(sweep):
+        # A driver that ended well since we read has left a later change behind.
+        if not reader.is_running(sweep) and reader.changes().get(sweep) == changes.get(sweep):
             cut_off = running & (frame["sweep"] == sweep)
             frame.loc[cut_off, ["state", "reason"]] = ["stopped", INTERRUPTED]

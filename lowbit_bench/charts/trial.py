@@ -1,0 +1,137 @@
+"""Charts of one trial."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from lowbit_bench import units
+from lowbit_bench.analysis import wording
+from lowbit_bench.charts import style
+from lowbit_bench.charts.style import Axis, text
+from lowbit_bench.data.dataset import Split
+
+_TILES_ACROSS = 12
+_MAX_OUTPUTS = 48
+_MAX_POINTS = 800
+
+
+def latency(samples_s: np.ndarray) -> go.Figure:
+    ticks = Axis("latency_s", samples_s, log=False).layout()
+    counts, edges = np.histogram(samples_s, bins=24)
+    labels = [f"{n} from {units.seconds(low)}" for n, low in zip(counts, edges, strict=False)]
+    figure = style.figure(320, xaxis=ticks, yaxis={"title": "Samples"}, bargap=0.05)
+    figure.add_bar(
+        x=(edges[:-1] + edges[1:]) / 2,
+        y=counts,
+        hovertext=labels,
+        hoverinfo="text",
+        marker_color=style.BLUE,
+    )
+    for name, share, side in (("median", 50, "top left"), ("p90", 90, "top right")):
+        line = {"color": style.ORANGE, "dash": "dash", "width": 1.5}
+        at = np.percentile(samples_s, share)
+        figure.add_vline(at, line=line, annotation_text=name, annotation_position=side)
+    return figure
+
+
+def layer_shares(layers: pd.DataFrame) -> go.Figure:
+    """Where the bytes and the work are."""
+    figure = _by_layer(
+        layers["name"].tolist(), {"title": "Share of the model", "tickformat": ".0%"}
+    )
+    for position, column in enumerate(("weight_bytes", "bit_ops")):
+        figure.add_bar(
+            y=layers[column] / layers[column].sum(),
+            name=wording.title(column),
+            hovertext=[units.show(column, value) for value in layers[column]],
+            hoverinfo="text",
+            marker_color=style.colour(position),
+        )
+    return figure
+
+
+def kept_channels(channels: Mapping[str, Sequence[int]]) -> go.Figure:
+    """`channels` holds [kept, before] for each layer."""
+    kept, before = np.array(list(channels.values())).T
+    figure = _by_layer(list(channels), {"title": "Filters or neurons"})
+    figure.add_bar(y=kept, name="kept", text=kept, marker_color=style.BLUE)
+    figure.add_bar(y=before - kept, name="removed", marker_color=style.GREY, opacity=0.4)
+    return figure.update_layout(barmode="stack", legend_traceorder="normal")
+
+
+def _by_layer(names: list[str], up: dict[str, str]) -> go.Figure:
+    across = {"tickvals": list(range(len(names))), "ticktext": [text(name) for name in names]}
+    return style.figure(300, xaxis=across, yaxis=up)
+
+
+def confusion(counts: np.ndarray, classes: Sequence[str]) -> go.Figure:
+    """Coloured by the root of each true class's share, so that rare mistakes still show."""
+    names = [text(name) for name in classes]
+    ticks = {"tickvals": list(range(len(names))), "ticktext": names, "showgrid": False}
+    ticks |= {"zeroline": False}
+    figure = style.figure(
+        400,
+        xaxis={"title": "Predicted", **ticks},
+        yaxis={"title": "True", "autorange": "reversed", **ticks},
+    )
+    return figure.add_heatmap(
+        z=np.sqrt(counts / np.maximum(1, counts.sum(axis=1, keepdims=True))),
+        zmin=0,
+        zmax=1,
+        text=np.where(counts > 0, counts.astype(str), "").tolist(),
+        texttemplate="%{text}" if len(names) <= 20 else None,
+        hovertemplate="%{y} as %{x}: %{text}<extra></extra>",
+        colorscale=[[0, "rgb(236,243,249)"], [1, style.BLUE]],
+        showscale=False,
+        xgap=1,
+        ygap=1,
+    )
+
+
+def weights(tiles: np.ndarray) -> go.Figure:
+    """A mosaic of (outputs, planes, height, width). An output's planes lie side by side."""
+    _, planes, height, width = tiles.shape
+    per_row = max(1, _TILES_ACROSS // planes)
+    tiles = tiles[: min(_MAX_OUTPUTS, 10 * per_row)].astype(np.float32)
+    tiles /= np.abs(tiles).max(axis=(1, 2, 3), keepdims=True).clip(1e-12)
+    gap = 1 + width // 16
+    spare = [(0, -len(tiles) % per_row), (0, 0), (0, gap), (0, gap)]
+    padded = np.pad(tiles, spare, constant_values=np.nan)
+    rows = padded.reshape(-1, per_row * planes, height + gap, width + gap).swapaxes(1, 2)
+    mosaic = rows.reshape(len(rows) * (height + gap), -1)
+    up = {"visible": False, "autorange": "reversed", "scaleanchor": "x"}
+    figure = style.figure(460, xaxis={"visible": False}, yaxis=up)
+    return figure.add_heatmap(
+        z=mosaic, zmin=-1, zmax=1, colorscale="RdBu", showscale=False, hoverinfo="skip"
+    )
+
+
+def boundary(
+    grid: tuple[np.ndarray, np.ndarray, np.ndarray], val: Split, classes: Sequence[str]
+) -> go.Figure:
+    """Draws `pictures.decisions` under some validation samples."""
+    across, up, predicted = grid
+    axes = {"showgrid": False, "zeroline": False}
+    figure = style.figure(
+        460, xaxis={"title": "Feature 1", **axes}, yaxis={"title": "Feature 2", **axes}
+    )
+    figure.add_heatmap(
+        x=across,
+        y=up,
+        z=predicted,
+        zmin=0,
+        zmax=len(classes) - 1,
+        colorscale=[style.colour(position) for position in range(len(classes))],
+        opacity=0.3,
+        showscale=False,
+        hoverinfo="skip",
+    )
+    some = np.random.default_rng(0).permutation(len(val))[:_MAX_POINTS]
+    points, labels = val.x[some].reshape(-1, 2), val.y[some]
+    for position, name in enumerate(classes):
+        x, y = points[labels == position].T
+        marker = {"color": style.colour(position), "size": 5}
+        figure.add_scatter(x=x, y=y, mode="markers", marker=marker, name=text(name))
+    return figure
