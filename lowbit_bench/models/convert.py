@@ -29,6 +29,7 @@ BitsByLayer = Bits | Mapping[str, Bits]
 
 _GEOMETRY = ["in_features", "out_features", "in_channels", "out_channels", "kernel_size"]
 _GEOMETRY += ["stride", "padding", "dilation", "groups", "padding_mode"]
+_CENTRED = {"linear", "conv", "batchnorm", "hardtanh", "tanh"}  # their results take both signs
 _DROPOUTS = {
     functional.dropout: nn.Dropout,
     functional.dropout1d: nn.Dropout1d,
@@ -69,6 +70,11 @@ def _traced(model: nn.Module) -> fx.GraphModule:
         model = nn.Sequential(model)
     traced = trace(clone(model))
     for node in list(traced.graph.nodes):
+        if kind_of(node) in ("linear", "conv") and node.op == "call_function":
+            raise Unsupported(
+                f"quantize needs nn.Linear, nn.Conv1d or nn.Conv2d themselves, but {node.name} is "
+                "a function call or belongs to a subclass."
+            )
         if node.target in _DROPOUTS:  # tracing froze its `training` argument
             _replace(traced, node, _DROPOUTS[node.target](node.kwargs["p"]))
     return traced
@@ -137,8 +143,10 @@ class _Activations:
             follows_sum = kind_of(node.all_input_nodes[0]) == "add"
             layer = activation(bits, window=2.0 if follows_sum else 1.0)
             _replace(self.model, node, layer, keep_name=self.calls[node.target] == 1)
+        elif bits == 1 and kind_of(node) in _CENTRED:
+            self._append(node, activation(1))
         else:
-            self._append(node, activation(1) if bits == 1 else quantizer(bits, RangeQuantizer))
+            self._append(node, quantizer(bits, RangeQuantizer))
 
     def _append(self, node: fx.Node, layer: nn.Module) -> None:
         with self.model.graph.inserting_after(node):

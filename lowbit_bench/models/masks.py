@@ -9,6 +9,7 @@ from types import MethodType
 from typing import Any
 
 import torch
+from brevitas.proxy.quant_proxy import QuantProxyFromInjector
 from brevitas.quant_tensor import QuantTensor
 from torch import Tensor, nn
 from torch.nn.utils import prune
@@ -62,7 +63,7 @@ def clone(model: nn.Module) -> nn.Module:
     }
     twin = copy.deepcopy(model, computed)
     for module in twin.modules():
-        if hasattr(module, "update_tracked_modules"):
+        if isinstance(module, QuantProxyFromInjector):
             module.update_tracked_modules()  # injectors are not copied, and name the old layers
     adopt_masks(twin)
     return twin

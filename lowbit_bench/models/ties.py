@@ -16,7 +16,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from lowbit_bench.models import tracing
 from lowbit_bench.models.masks import WEIGHTED
 from lowbit_bench.models.surgery import is_depthwise
-from lowbit_bench.models.twin import float_twin
+from lowbit_bench.models.twin import float_twin, original_name
 
 Place = tuple[str, int]  # a layer's name, and 0 for its outputs or 1 for its inputs
 
@@ -34,10 +34,9 @@ def tied_channels(model: nn.Module, example: Tensor) -> dict[Place, np.ndarray]:
     """A number for each channel of each layer; equal numbers mean the same channel."""
     follower = _Follower(tracing.trace(float_twin(model)))
     follower.run(example)
-    same, names = follower.same, dict(model.named_modules())
+    same = follower.same
     return {
-        # A layer with a sign built in is a Sequential in the twin.
-        (name if name in names else name.rpartition(".")[0], axis): np.array(
+        (original_name(name, model), axis): np.array(
             [PINNED if same.connected(n, PINNED) else same[n] for n in numbers]
         )
         for (name, axis), numbers in follower.places.items()

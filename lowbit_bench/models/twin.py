@@ -32,6 +32,12 @@ def float_twin(model: nn.Module) -> nn.Module:
     return _plain(clone(model), "model").train(model.training)
 
 
+def original_name(name: str, model: nn.Module) -> str:
+    """What `model` calls a layer of its twin, where one with a sign built in is a Sequential."""
+    parent = name.rpartition(".")[0]
+    return parent if isinstance(model.get_submodule(parent), QuantLayerMixin) else name
+
+
 def _plain(module: nn.Module, name: str) -> nn.Module:
     if isinstance(module, QuantNonLinearActLayer):
         return _activation(module)

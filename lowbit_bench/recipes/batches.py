@@ -41,7 +41,8 @@ class Feed:
         return max(1, min(math.ceil(len(self) / size), len(self) // 2))
 
     def in_order(self) -> Iterator[Batch]:
-        size = max(1, min(1024, _VALUES_PER_BATCH // math.prod(self.split.x.shape[1:])))
+        values = _VALUES_PER_BATCH * (16 if self.device.type == "cuda" else 1)
+        size = max(1, min(1024, values // math.prod(self.split.x.shape[1:])))
         return self._batches(torch.arange(len(self)), max(1, math.ceil(len(self) / size)))
 
     def _batches(self, order: Tensor, count: int) -> Iterator[Batch]:

@@ -12,7 +12,7 @@ from lowbit_bench.recipes.batches import Feed
 from lowbit_bench.recipes.evaluation import forward
 
 _RANGE_VALUES = 2**19  # input values in the batch that ranges are taken from
-_NORM_BATCHES = 16
+_NORM_SAMPLES = 4096
 
 
 @torch.no_grad()
@@ -40,7 +40,7 @@ def refresh_batch_norm(model: nn.Module, train: Feed, batch_size: int) -> None:
         norm.reset_running_stats()
         norm.momentum = None  # a plain average
         norm.train()
-    for batch in islice(train.shuffled(batch_size), _NORM_BATCHES):
+    for batch in islice(train.shuffled(batch_size), math.ceil(_NORM_SAMPLES / batch_size)):
         model(batch.x)
     for norm, momentum in norms.items():
         norm.momentum = momentum

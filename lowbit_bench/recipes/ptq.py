@@ -11,7 +11,7 @@ from torch.nn import functional
 from lowbit_bench.errors import LowbitError
 from lowbit_bench.models.calibration import Calibrated
 from lowbit_bench.models.masks import adopt_masks, clone, weighted_layers, zero_masked_weights
-from lowbit_bench.models.twin import float_twin
+from lowbit_bench.models.twin import float_twin, original_name
 from lowbit_bench.recipes.base import Job, Recipe, Trained
 from lowbit_bench.recipes.batches import Feed
 from lowbit_bench.recipes.calibrate import calibrate_ranges, refresh_batch_norm
@@ -49,9 +49,7 @@ class PTQ(Recipe):
         else:
             twin = self.for_baseline().fit(twin, replace(job, report=lambda epoch: None)).model
         start = time.perf_counter()
-        adopt_masks(model)
-        model.load_state_dict(clone(twin).state_dict(), strict=False)  # it has no quantisers
-        zero_masked_weights(list(weighted_layers(model).values()))
+        _copy_weights(twin, model)
         with session(model, job):
             train, val = (Feed(job.data, s, job.device) for s in (job.data.train, job.data.val))
             _calibrate(model, train)
@@ -61,6 +59,16 @@ class PTQ(Recipe):
 
 def _shapes(model: nn.Module) -> dict[str, torch.Size]:
     return {name.removesuffix("_orig"): p.shape for name, p in model.named_parameters()}
+
+
+def _copy_weights(twin: nn.Module, model: nn.Module) -> None:
+    adopt_masks(model)
+    state = {}
+    for key, value in clone(twin).state_dict().items():
+        layer, dot, name = key.rpartition(".")
+        state[original_name(layer, model) + dot + name] = value
+    model.load_state_dict(state, strict=False)  # the twin has no quantisers
+    zero_masked_weights(list(weighted_layers(model).values()))
 
 
 def _calibrate(model: nn.Module, train: Feed) -> None:

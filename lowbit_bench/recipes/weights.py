@@ -37,7 +37,7 @@ def load_weights(model: nn.Module, weights: str | Path | bytes) -> nn.Module:
         model.load_state_dict(state)
     except RuntimeError as error:
         raise LowbitError(f"The weights are not those of this model. {error}") from error
-    return model
+    return model.to(next(model.parameters()).device)  # Brevitas rebuilt its quantisers on the CPU
 
 
 def _fit_shapes(layer: nn.Module, state: dict[str, Tensor], prefix: str) -> None:

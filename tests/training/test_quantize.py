@@ -3,6 +3,8 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from brevitas import nn as qnn
+from brevitas.quant import SignedBinaryActPerTensorConst
 from torch import nn
 
 import lowbit_bench as lb
@@ -73,6 +75,8 @@ def test_mistakes_are_named():
         lb.quantize(cases.branching(), weight_bits={"conv1": 4})
     with pytest.raises(LowbitError, match="float model"):
         lb.quantize(cases.small_mlp())
+    with pytest.raises(LowbitError, match="subclass"):  # it would stay in float unnoticed
+        lb.quantize(nn.Sequential(type("Mine", (nn.Linear,), {})(64, 10)))
 
 
 def test_a_deep_branching_input_stage_converts_quickly():
@@ -93,6 +97,23 @@ def test_stock_quantisers_are_calibrated_too():
     teacher = fit(lb.models.float_twin(cases.stock_brevitas()))
     model = calibrated(cases.stock_brevitas(8), teacher, digits()).model
     assert accuracy(model) >= accuracy(teacher) - 0.02
+
+
+def test_a_layer_with_a_sign_built_in_gets_the_teachers_weights():
+    def build():
+        hidden = qnn.QuantLinear(64, 32, output_quant=SignedBinaryActPerTensorConst)
+        return nn.Sequential(nn.Flatten(), hidden, qnn.QuantLinear(32, 10))
+
+    teacher = lb.models.float_twin(build())
+    model = calibrated(build(), teacher, digits()).model
+    assert torch.equal(model[1].weight, teacher[1][0].weight)
+
+
+def test_one_bit_still_tells_values_apart_that_are_never_negative():
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(1, 8, 3), nn.ReLU(), nn.AvgPool2d(2), nn.Conv2d(8, 10, 3), nn.Flatten()]
+    scores = lb.quantize(nn.Sequential(*layers), act_bits=1)(torch.randn(8, 1, 8, 8))
+    assert len(scores.unique(dim=0)) == 8
 
 
 def test_a_model_of_another_shape_gets_float_weights_of_its_own():

@@ -86,6 +86,4 @@ def test_the_float_twin_keeps_a_nonlinearity_where_a_quantiser_was_one(middle):
     torch.manual_seed(0)
     twin = float_twin(nn.Sequential(qnn.QuantLinear(4, 8), *middle()))
     x = torch.randn(16, 4) * 10
-    assert not torch.allclose(twin(x) + twin(0 * x), 2 * twin(x / 2), atol=1e-2) or not (
-        torch.allclose(twin(x) + twin(-x), 2 * twin(0 * x), atol=1e-2)
-    )
+    assert not torch.allclose(twin(x) + twin(-x / 2), 2 * twin(x / 4), atol=1e-2)

@@ -1,0 +1,71 @@
+"""What recipes of several stages share: a float start, parts of the data, and fine-tuning."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import count
+
+import torch
+from torch import nn
+
+from lowbit_bench.data.dataset import Split
+from lowbit_bench.errors import LowbitError
+from lowbit_bench.models.masks import adopt_masks, clone, weighted_layers, zero_masked_weights
+from lowbit_bench.models.twin import float_twin
+from lowbit_bench.recipes.base import Job, Recipe
+from lowbit_bench.recipes.loop import Loop, adam
+from lowbit_bench.recipes.losses import Supervised
+
+
+def load_float_weights(model: nn.Module, job: Job, float_recipe: Recipe) -> str:
+    """Gives `model` the baseline's weights or, if its shapes differ, those of its own float twin
+    trained by `float_recipe`. Returns which."""
+    twin = float_twin(model)
+    if from_baseline := job.teacher and _shapes(job.teacher.model) == _shapes(twin):
+        twin = job.teacher.model
+    else:
+        twin = float_recipe.fit(twin, unreported(job)).model
+    adopt_masks(model)
+    model.load_state_dict(clone(twin).state_dict(), strict=False)  # it has no quantisers
+    zero_masked_weights(list(weighted_layers(model).values()))
+    return "baseline" if from_baseline else "own twin"
+
+
+def _shapes(model: nn.Module) -> dict[str, torch.Size]:
+    return {name.removesuffix("_orig"): p.shape for name, p in model.named_parameters()}
+
+
+def unreported(job: Job) -> Job:
+    return replace(job, report=lambda epoch: None)
+
+
+def one_curve(job: Job) -> Job:
+    """Numbers the epochs of all stages in a row."""
+    numbers = count(1)
+    return replace(job, report=lambda epoch: job.report(replace(epoch, epoch=next(numbers))))
+
+
+def on_rows(job: Job, rows: slice) -> Job:
+    """The job with a part of its training split: a view, so that data on disk stays there."""
+    train = Split(job.data.train.x[rows], job.data.train.y[rows])
+    return replace(job, data=replace(job.data, train=train))
+
+
+def hold_out(job: Job, share: float) -> tuple[Job, Split]:
+    """The job without the end of its training split, and that end. Loaders have shuffled it."""
+    total = len(job.data.train)
+    rest = total - max(2, round(share * total))
+    if rest < 2:
+        raise LowbitError(f"{total} training samples are too few to set {share:.0%} of them aside.")
+    return on_rows(job, slice(rest)), on_rows(job, slice(rest, None)).data.train
+
+
+def tuning(model: nn.Module, job: Job, epochs: int, lr: float, batch_size: int | None) -> Loop:
+    """The shared loop, on the labels alone."""
+    objective, optimizer = Supervised(job, None), partial(adam, lr=lr)
+    return Loop(model.train(), job, objective, optimizer, epochs=epochs, batch_size=batch_size)
+
+
+def finish(steps: Loop | Iterator[float]) -> None:
+    for _ in steps:
+        pass
