@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -112,8 +111,8 @@ class Sweep:
             for text in self.constraints:
                 _check_figure(Constraint.parse(text).name, self.metrics)
         with self._checking("sampler"):
-            fits = isinstance(self.sampler, BaseSampler | None)
-            _expect(fits, "an instance from optuna.samplers", self.sampler)
+            wanted = "an instance from optuna.samplers"
+            _expect(isinstance(self.sampler, BaseSampler | None), wanted, self.sampler)
         with self._checking("first"):
             self._set("first", tuple(plain_params(params) for params in _listed(self.first)))
 
@@ -164,7 +163,11 @@ def _expect(holds: object, wanted: str, found: object) -> None:
 
 
 def _whole(value: Any, least: int) -> int:
-    fits = isinstance(value, Integral) and not isinstance(value, bool) and least <= value < 2**31
+    fits = (
+        isinstance(value, int | np.integer)
+        and not isinstance(value, bool)
+        and least <= value < 2**31
+    )
     _expect(fits, f"a whole number from {least} to 2^31", value)
     return int(value)
 

@@ -1,26 +1,23 @@
 """The terminal view of a running sweep or measurement, and what is printed when it ends."""
 
-import shlex
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING
 
+import pandas as pd
 from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
+from lowbit_bench.analysis import commands, fronts
 from lowbit_bench.cli.console import err, out, printable
 from lowbit_bench.cli.tables import front_table
 from lowbit_bench.search.progress import Progress, duration
-from lowbit_bench.store import engines
-from lowbit_bench.store.values import Trial
+from lowbit_bench.store.values import SweepInfo, Trial
 
-if TYPE_CHECKING:
-    import pandas as pd
-
+_LIVE_ROWS = 8
 _REDRAW_SHARE = 0.02  # of the driver's time may go into the table of the front
 
 
@@ -47,7 +44,8 @@ class LiveProgress(Progress):
         if not err.is_terminal or not self.ledger:
             return
         if self._stale and (start := time.monotonic()) >= self._next_redraw:
-            self._front = front_table(self.ledger.store.results(self.ledger.name))
+            records = self.ledger.store.results(self.ledger.name)
+            self._front = front_table(records, self.ledger.info.targets, limit=_LIVE_ROWS)
             self._stale = False
             self._next_redraw = start + min(10, (time.monotonic() - start) / _REDRAW_SHARE)
         total = self.ledger.info.trials
@@ -70,11 +68,9 @@ def live_progress() -> Iterator[LiveProgress]:
         progress.live.stop()
 
 
-def show_outcome(records: "pd.DataFrame", name: str, db: str | None) -> None:
+def show_outcome(records: pd.DataFrame, info: SweepInfo, db: str | None) -> None:
     """The front, and what to type next."""
-    import lowbit_bench as lb
-
-    out.print(front_table(records))
+    out.print(front_table(records, info.targets))
     trials = records[~records["baseline"]].drop_duplicates("trial")
     counts = ", ".join(f"{n} {state}" for state, n in trials["state"].value_counts().items() if n)
     err.print(f"\nTrials: {counts or 'none'}.")
@@ -84,14 +80,9 @@ def show_outcome(records: "pd.DataFrame", name: str, db: str | None) -> None:
             "PyTorch models on under 99.9% of samples. See the column `agreement`.",
             style="yellow",
         )
-    sweep = shlex.quote(name)
-    steps = [f"results {sweep}", "dashboard"]
-    front = lb.pareto(records)
-    if len(front := front[~front["baseline"]]):
-        best = front.loc[front["accuracy"].idxmax()]
-        form = {"fhe": "fhe", "onnxruntime": "onnx"}.get(best["target"].partition("+")[0], "c")
-        steps += [f"best {sweep} --max-size 20kB"]
-        steps += [f"export {sweep} {best['trial']} --format {form} -o model"]
-    where = f" --db {shlex.quote(engines.label(engines.locate(db)))}" if db else ""
-    lines = "".join(f"\n  lowbit-bench {step}{where}" for step in steps)
-    err.print(printable(f"Next:{lines}"), soft_wrap=True)
+    steps = [commands.line(["results", info.name], db), commands.line(["dashboard"], db)]
+    front = fronts.pareto(records[~records["baseline"]])
+    if len(front):
+        steps.append(commands.line(["best", info.name, "--max-size", "20kB"], db))
+        steps.append(commands.export(front.loc[front["accuracy"].idxmax()].to_dict(), db))
+    err.print(printable("\n  ".join(["Next:", *steps])), soft_wrap=True)

@@ -33,4 +33,5 @@ def measure(
             records = search.measure(
                 sweep, target, db=db, front=front, again=again, file=file, progress=progress
             )
-    show_outcome(records, sweep, db)
+    assert progress.ledger
+    show_outcome(records, progress.ledger.info, db)

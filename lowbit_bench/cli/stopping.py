@@ -25,7 +25,7 @@ def resumable() -> Iterator[None]:
             file=sys.stderr,
             flush=True,
         )
-        # A thread may be deep in PyTorch, which would delay or abort an ordinary exit.
+        # A thread that is still deep in native code would delay or abort an ordinary exit.
         os._exit(128 + received[-1])
     finally:
         signal.signal(signal.SIGTERM, before)

@@ -57,4 +57,4 @@ def sweep(
                 progress=progress,
             )
     assert progress.ledger
-    show_outcome(records, progress.ledger.name, db)
+    show_outcome(records, progress.ledger.info, db)

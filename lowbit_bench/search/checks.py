@@ -22,7 +22,7 @@ from lowbit_bench.search.trial import train
 from lowbit_bench.store import Reader, engines
 from lowbit_bench.store.database import NoDatabase
 from lowbit_bench.sweep import Sweep
-from lowbit_bench.targets import resolve
+from lowbit_bench.targets import Target, resolve
 
 _SAMPLES = 64
 
@@ -48,7 +48,7 @@ def check_machine(db: engines.Db) -> Iterator[Finding]:
     yield Finding("fhe, boards", None, "not tried; name one, as in `lowbit-bench check fhe`.")
 
 
-def check_target(name: str) -> Finding:
+def check_target(name: str | Target) -> Finding:
     """The target must give the reference's answers."""
     target = resolve(name)
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import moocore
 import numpy as np
 
+from lowbit_bench.analysis.fronts import unbeaten
 from lowbit_bench.store.goals import Constraint
 
 Row = Mapping[str, Any]
@@ -27,10 +27,11 @@ def contenders(
     holds = np.array(
         [[[_holds(c, row) for c in constraints] for row in side] for side in (fast, slow)], bool
     )
-    possible, certain = holds.any(axis=0).all(axis=1), holds.all(axis=(0, 2))
+    possible, certain = (holds[0] | holds[1]).all(axis=1), holds.all(axis=(0, 2))
     costs, hopes = _costs(rows, objectives), _costs(fast, objectives)
     measured = np.isfinite(costs).all(axis=1)
-    front = _front(costs[certain & measured])
+    safe = costs[certain & measured]
+    front = safe[unbeaten(safe)]
     beaten = np.array([((front <= h).all(1) & (front < h).any(1)).any() for h in hopes])
     return np.flatnonzero(possible & measured & (~certain | ~beaten)).tolist()
 
@@ -50,9 +51,3 @@ def _costs(rows: Sequence[Row], objectives: Mapping[str, str]) -> np.ndarray:
     signs = [1 if way == "minimize" else -1 for way in objectives.values()]
     values = [[math.nan if row.get(n) is None else row[n] for n in objectives] for row in rows]
     return np.array(values, float) * signs
-
-
-def _front(costs: np.ndarray) -> np.ndarray:
-    if not len(costs) or costs.shape[1] == 1:
-        return np.sort(costs, axis=0)[:1]
-    return costs[moocore.is_nondominated(costs)]

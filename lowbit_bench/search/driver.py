@@ -3,9 +3,7 @@
 import hashlib
 import json
 import logging
-import math
 import re
-import threading
 import time
 from collections import deque
 from dataclasses import dataclass
@@ -14,12 +12,11 @@ from functools import partial
 import torch
 
 from lowbit_bench.errors import LowbitError
-from lowbit_bench.records import Epoch
 from lowbit_bench.search.failures import Failure, attempt
 from lowbit_bench.search.ledger import columns, records_on
 from lowbit_bench.search.measurer import Measurer
 from lowbit_bench.search.plan import Plan
-from lowbit_bench.search.pools import Threads
+from lowbit_bench.search.pools import Background
 from lowbit_bench.search.proposer import Proposer, as_json
 from lowbit_bench.search.space import Setting
 from lowbit_bench.search.trial import StoredTeacher, recipe_for, train
@@ -55,14 +52,14 @@ class Driver:
         self.baseline_is_due = False
         self.awaits_teacher = False
         self.used_up = False
-        self.stopping = threading.Event()
+        self.here = Background(measurer.events)
         measurer.on_measured = self._measured
 
     def run(self, baseline_threads: int) -> None:
         """With `baseline_threads`, this process trains the baseline while the workers start."""
         try:
             self._resume()
-            if self.baseline_is_due and baseline_threads:
+            if self.baseline_is_due and baseline_threads and self._wants_more():
                 self._start_baseline_here(baseline_threads)
             while self.training or self.measurer.busy or self._wants_more():
                 self.measurer.dispatch()
@@ -70,7 +67,7 @@ class Driver:
                 self.progress.count(self.done, len(self.training), self._time_left())
                 self.measurer.events.handle()
         finally:
-            self.stopping.set()
+            self.here.close()
 
     def _resume(self) -> None:
         trials = self.ledger.settings
@@ -162,19 +159,15 @@ class Driver:
         idle = all(self._needs_teacher(setting.params) for setting in self.plan.corners.settings)
         seed = self._seed_of(number)
 
-        def report(epoch: Epoch) -> None:
-            if self.stopping.is_set():
-                raise LowbitError("Interrupted.")
-
         def task() -> Outcome:
             before = torch.get_num_threads()
             torch.set_num_threads(cores if idle else 1)
             try:
-                return train(self.sweep, params, seed, baseline=True, report=report)
+                return train(self.sweep, params, seed, baseline=True)
             finally:
                 torch.set_num_threads(before)
 
-        Threads(self.measurer.events, 1).submit(task, partial(self._trained, number))
+        self.here.submit(task, partial(self._trained, number))
 
     def _trained(self, number: int, outcome: Outcome | Failure) -> None:
         if isinstance(outcome, Failure):
@@ -243,8 +236,7 @@ class Driver:
         waiting = len(self.queue) + (0 if self.used_up else max(0, self.unproposed))
         running = [max(0.0, usual - (now - start)) for start in self.training.values()]
         whole = (waiting * usual + sum(running)) / self.workers.size
-        left = min(whole, max(0.0, self.deadline - now) + usual)
-        return left if math.isfinite(left) else None
+        return min(whole, max(0.0, self.deadline - now) + usual)
 
 
 def seed_for(sweep_seed: int, params: Params) -> int:

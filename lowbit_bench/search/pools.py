@@ -1,5 +1,6 @@
 """Places where tasks run. Whatever the place, results are handled in the driver's main thread."""
 
+import ctypes
 import queue
 import threading
 import time
@@ -76,6 +77,25 @@ class Threads(Pool):
     def _finish(self, done: Done, result: Any) -> None:
         self._running -= 1
         done(result)
+
+
+class Background(Threads):
+    """One thread that computes. Left running, it would hog a notebook or abort the exit."""
+
+    def __init__(self, events: Events) -> None:
+        super().__init__(events, 1)
+        self._thread: threading.Thread | None = None
+
+    def close(self) -> None:
+        if self._thread and self._thread.is_alive():
+            # Python's only way to interrupt a thread. `attempt` turns it into a Failure.
+            thread_id = ctypes.c_ulong(self._thread.ident or 0)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(thread_id, ctypes.py_object(SystemExit))
+            self._thread.join(timeout=2)
+
+    def _start(self, work: Callable[[], None]) -> None:
+        self._thread = threading.Thread(target=work, daemon=True)
+        self._thread.start()
 
 
 class Inline(Threads):

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import lowbit_bench as lb
+from lowbit_bench.analysis.fronts import pareto
 from lowbit_bench.errors import LowbitError
 from lowbit_bench.search import final_timing, identity, session
 from lowbit_bench.search.failures import attempt
@@ -95,7 +95,8 @@ def _exam(ledger: Ledger, declared: Sweep | None, progress: Progress) -> Exam:
 def _chosen(ledger: Ledger, front: bool) -> list[Trial]:
     trials = [trial for trial in ledger.trials.values() if trial.has_artifact]
     if front:
-        best = set(lb.pareto(ledger.store.results(ledger.name))["trial"])
+        records = ledger.store.results(ledger.name)
+        best = set(pareto(records[~records["baseline"]])["trial"])
         trials = [trial for trial in trials if trial.baseline or trial.number in best]
     if not trials:
         raise LowbitError(f"The sweep {ledger.name!r} holds no model to measure.")

@@ -119,7 +119,7 @@ def extremes(distribution: Any) -> Sequence[Any]:
     """The lowest and highest number, then the choices that are no numbers."""
     if not isinstance(distribution, CategoricalDistribution):
         return [distribution.low, distribution.high]
-    numbers = [c for c in distribution.choices if type(c) in (int, float)]
+    numbers: list[Any] = [c for c in distribution.choices if type(c) in (int, float)]
     others = [c for c in distribution.choices if type(c) not in (int, float)]
     return [*([min(numbers), max(numbers)] if numbers else []), *others]
 

@@ -3,6 +3,8 @@
 import logging
 import os
 import signal
+import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -11,6 +13,7 @@ from typing import Any
 from unittest.mock import patch
 
 from lowbit_bench.errors import LowbitError
+from lowbit_bench.search.cluster import janitor
 
 _LOCAL = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -32,6 +35,7 @@ def connected(address: str | None, cpus: int, gpus: int) -> Iterator[None]:
         # Under `uv run`, Ray would upload the whole working folder.
         stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         if not ray.is_initialized():
+            stack.enter_context(patch("ray._private.worker.print_to_stdstream", _to_log))
             with _keeping_sigterm():
                 if address:
                     _join(address)
@@ -39,6 +43,11 @@ def connected(address: str | None, cpus: int, gpus: int) -> Iterator[None]:
                 else:
                     stack.enter_context(_local(cpus, gpus))
         yield
+
+
+def _to_log(message: dict[str, Any], ignore_prefix: bool) -> None:
+    """Ray prints its notes on lost workers and nodes, whatever its logging options."""
+    logging.getLogger("ray").warning("\n".join(message["lines"]))
 
 
 def _import_ray() -> Any:
@@ -73,8 +82,12 @@ def _local(cpus: int, gpus: int) -> Iterator[None]:
 
     parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
     parent = parent if len(os.fsencode(parent)) <= _LONGEST_TEMP_DIR else "/tmp"
+    folder = tempfile.mkdtemp(prefix="lb-", dir=parent)
+    command = [sys.executable, "-P", janitor.__file__, folder]
     with (
-        tempfile.TemporaryDirectory(prefix="lb-", dir=parent, ignore_cleanup_errors=True) as folder,
+        subprocess.Popen(
+            command, bufsize=0, stdin=subprocess.PIPE, start_new_session=True
+        ) as process,
         loopback_only(),
     ):
         try:
@@ -88,6 +101,8 @@ def _local(cpus: int, gpus: int) -> Iterator[None]:
                 configure_logging=False,
                 _temp_dir=folder,
             )
+            assert process.stdin
+            process.stdin.write(b"\n")
             yield
         finally:
             ray.shutdown()
@@ -112,7 +127,9 @@ def _join(address: str) -> None:
 
 @contextmanager
 def _keeping_sigterm() -> Iterator[None]:
+    """`ray.init` sets two handlers of its own: one exits in silence, one prints a C++ stack."""
     handler = signal.getsignal(signal.SIGTERM)
-    yield
+    with patch("ray._private.utils.set_sigterm_handler"):
+        yield
     if handler is not None and threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, handler)  # `ray.init` has put its own there
+        signal.signal(signal.SIGTERM, handler)

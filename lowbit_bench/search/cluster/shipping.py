@@ -9,6 +9,7 @@ from importlib.abc import MetaPathFinder, SourceLoader
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_loader
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
@@ -37,7 +38,7 @@ def user_modules() -> dict[str, Source]:
     return sources
 
 
-class Importer(MetaPathFinder, SourceLoader):
+class Importer(MetaPathFinder, SourceLoader):  # type: ignore[misc]
     """Imports the shipped modules, under their paths on the driver."""
 
     def __init__(self, sources: Mapping[str, Source]) -> None:
@@ -86,7 +87,9 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """Brevitas's injectors refuse the attribute access that pickling a class involves."""
         kind = type(value)
-        if issubclass(kind, type) and "__dependencies__" in vars(value):
+        if kind is FunctionType and _is_injector(_outermost(value)):
+            return self._dynamic_function_reduce(value)
+        if _is_injector(value):
             if is_importable(value):
                 return NotImplemented
             members = {name: vars(value)[name] for name in ("__dependencies__", "__module__")}
@@ -94,6 +97,15 @@ class _Pickler(cloudpickle.Pickler):
         if kind.__module__ == "_dependencies.this" and kind.__name__ == "This":
             return kind, (value.__expression__,)
         return super().reducer_override(value)
+
+
+def _is_injector(value: object) -> bool:
+    return issubclass(type(value), type) and "__dependencies__" in vars(value)
+
+
+def _outermost(function: FunctionType) -> object:
+    """The class that a method was defined in."""
+    return function.__globals__.get(function.__qualname__.partition(".")[0])
 
 
 def _injector(kind: Any, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> type:

@@ -1,0 +1,51 @@
+import pytest
+from typer.testing import CliRunner
+
+import lowbit_bench as lb
+from lowbit_bench.cli import app
+from lowbit_bench.errors import LowbitError
+from lowbit_bench.search import checks
+from lowbit_bench.search.examples import examples
+from tests.search import helpers
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
+
+
+def test_init_copies_an_example_and_never_overwrites(project):
+    assert "lowbit-bench sweep mnist_bnn.py" in command("init", "mnist_bnn").stderr
+    assert (project / "mnist_bnn.py").read_bytes() == examples()["mnist_bnn"].read_bytes()
+    (project / "mnist_bnn.py").write_text("mine")
+    with pytest.raises(LowbitError, match="exists already"):
+        command("init", "mnist_bnn")
+    assert (project / "mnist_bnn.py").read_text() == "mine"
+    with pytest.raises(LowbitError, match=r"Choose from: .*mnist_bnn"):
+        command("init", "../pyproject")
+
+
+def test_options_replace_the_files(project):
+    (project / "mine.py").write_text("from tests.search import helpers\nsweep = helpers.sweep()")
+    name = "[red]it's"
+    options = ["--workers", 0, "--trials", 2, "--seed", 5, "--target", "onnxruntime"]
+    result = command("sweep", "mine.py", "--name", name, *options)
+    records = lb.results(name)
+    assert len(helpers.trials(records)) == 2 and set(records["target"]) == {"onnxruntime"}
+    assert "accuracy" in result.stdout and """results '[red]it'"'"'s'""" in result.stderr
+
+    assert command("measure", name, "--target", "cpu").exit_code == 0
+    assert lb.results(name).groupby("target").size().to_dict() == {"cpu": 3, "onnxruntime": 3}
+
+
+def test_check_tries_a_target_against_the_reference():
+    result = command("check", "cpu")
+    assert result.exit_code == 0 and "matches the reference" in result.stdout
+    result = command("check", "cpu:nonsense")
+    assert result.exit_code == 1 and result.stdout.startswith("FAILED")
+
+
+def test_check_catches_wrong_answers():
+    wrong = helpers.Stopwatch()
+    wrong.scores = lambda graph, x: helpers.Stopwatch().scores(graph, x) + 1
+    finding = checks.check_target(wrong)
+    assert finding.works is False and "differ from the reference" in finding.text

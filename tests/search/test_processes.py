@@ -1,0 +1,228 @@
+"""The command in real processes, with real Ray, stopped and killed at awkward moments."""
+
+import ipaddress
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from tests.servers.postgres import postgres  # noqa: F401
+
+import lowbit_bench as lb
+from lowbit_bench.store import Reader
+from tests.search.helpers import start, trials, wait_for
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these use the cpu target")
+
+# Each fit leaves a file WIDTH-PID-NODE in $SIGNS, and waits there while `hold` says so.
+RECIPES = """
+import os, time
+from pathlib import Path
+import torch
+import lowbit_bench as lb
+
+class Signed(lb.recipes.Recipe):
+    def __init__(self, width):
+        self.width = width
+
+    def for_baseline(self):
+        return Signed(0)
+
+    def fit(self, model, job):
+        signs, node = Path(os.environ["SIGNS"]), os.environ.get("NODE", "here")
+        (signs / f"{self.width}-{os.getpid()}-{node}").write_text(str(torch.get_num_threads()))
+        while any((signs / f"hold-{what}").exists() for what in (self.width, node)):
+            time.sleep(0.02)
+        print("chatter")
+        return lb.recipes.QAT(epochs=1).fit(model, job)
+"""
+SWEEP = """
+import numpy as np
+from brevitas.nn import QuantLinear
+from brevitas.quant import Int8WeightPerTensorFloat
+from torch import nn
+import lowbit_bench as lb
+from lowbit_bench.data import mapped
+
+mapped.MEMORY_LIMIT = 1000  # the training split is a file in the driver's cache
+x = np.random.default_rng(0).integers(0, 256, (400, 6), np.uint8)
+
+class Mine(Int8WeightPerTensorFloat):
+    bit_width = 3
+
+def recipe(p):
+    from parts.recipes import Signed
+    return Signed(p["width"])
+
+sweep = lb.Sweep(
+    data=lb.data.arrays(x, x[:, 0] > 100),
+    space={"width": [2, 3, 4, 5, 6]},
+    first=[{"width": width} for width in (2, 3, 4, 5, 6)],
+    model=lambda p: nn.Sequential(
+        QuantLinear(6, p["width"], weight_quant=Mine), nn.ReLU(), nn.Linear(p["width"], 2)
+    ),
+    recipe=recipe,
+    trials=4,
+)
+"""
+
+
+@pytest.fixture
+def place(tmp_path):
+    """A project, and a way to start processes that are all ended afterwards."""
+
+    class Place:
+        root, project, signs = tmp_path, tmp_path / "my prôject", tmp_path / "signs"
+        env = {"SIGNS": str(signs), "RAY_AUTH_TOKEN": secrets.token_hex(16)}  # noqa: RUF012
+        started = []  # noqa: RUF012
+
+        def sweep(self, *options, env=(), prefix=()):
+            file = self.project / "mine.py"
+            env = self.env | dict(env)
+            self.started.append(
+                start("sweep", file, *options, cwd=tmp_path, env=env, prefix=prefix)
+            )
+            return self.started[-1]
+
+        def fits(self, pattern="[1-9]*"):
+            return [sign.name.split("-") for sign in self.signs.glob(pattern)]
+
+        @property
+        def stderr(self):
+            return (tmp_path / "stderr").read_text()
+
+    place = Place()
+    place.signs.mkdir()
+    (place.project / "parts").mkdir(parents=True)
+    (place.project / "parts" / "recipes.py").write_text(RECIPES)
+    (place.project / "mine.py").write_text(SWEEP)
+    yield place
+    for process in place.started:
+        if process.poll() is None:
+            kill(family(process))
+        process.communicate()
+
+
+def family(process):
+    parent = psutil.Process(process.pid)
+    return [parent, *parent.children(recursive=True)]
+
+
+def kill(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def all_ended(processes):
+    def runs(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return not any(map(runs, processes))
+
+
+def addresses(processes):
+    """Both ends of every socket that the processes hold."""
+    found = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            for socket in process.net_connections("inet"):
+                found |= {end.ip for end in (socket.laddr, socket.raddr) if end}
+    return {getattr(ip, "ipv4_mapped", None) or ip for ip in map(ipaddress.ip_address, found)}
+
+
+def test_a_killed_worker_and_a_killed_driver_cost_only_their_trials(place):
+    long_folder = place.root / ("t" * 120)
+    long_folder.mkdir()
+    (place.signs / "hold-3").touch()
+    (place.signs / "hold-4").touch()
+    one_cpu = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    driver = place.sweep(env={"TMPDIR": str(long_folder)}, prefix=one_cpu)
+
+    ((_, pid, _),) = wait_for(lambda: place.fits("3-*"), driver)
+    assert "Starting 1 worker." in place.stderr
+    assert {sign.read_text() for sign in place.signs.glob("2-*")} == {"1"}
+    found = addresses(family(driver))
+    assert found and all(ip.is_loopback for ip in found)
+    commands = [" ".join(process.cmdline()) for process in family(driver)]
+    assert not any("dashboard/dashboard.py" in command for command in commands)  # it phones out
+    (ray_folder,) = {w.split("=")[1] for c in commands for w in c.split() if "--temp_dir=" in w}
+
+    os.kill(int(pid), signal.SIGKILL)
+    (place.signs / "hold-3").unlink()
+    wait_for(lambda: place.fits("4-*"), driver)
+    everyone = family(driver)
+    driver.kill()
+    wait_for(lambda: all_ended(everyone), patience_s=30)
+    assert not Path(ray_folder).exists() and "(raylet)" not in place.stderr
+
+    (place.signs / "hold-4").unlink()
+    resumed = place.sweep("--workers", 0, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    table, _ = resumed.communicate()
+    assert resumed.returncode == 0, place.stderr
+    imported = {line.rpartition("|")[2].strip() for line in place.stderr.splitlines()}
+    assert "torch" in imported and "ray" not in imported
+    assert "accuracy" in table and "chatter" not in table
+    assert "lowbit-bench results mine" in place.stderr
+    records = lb.results("mine", db=place.root / "lowbit-bench.db")
+    assert trials(records)["params_width"].tolist() == [2, 3, 4, 5]
+    assert (records["state"] == "complete").all() and records["latency_s"].notna().all()
+    assert sorted(width for width, _, _ in place.fits()) == ["2", "3", "3", "4", "4", "5"]
+
+
+@pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 0), (signal.SIGTERM, 2)])
+def test_a_signal_stops_everything_and_says_how_to_resume(place, number, workers):
+    (place.signs / "hold-here").touch()
+    driver = place.sweep("--workers", workers)
+    wait_for(lambda: place.fits("2-*" if workers else "0-*"), driver)
+    everyone = family(driver)
+    driver.send_signal(number)
+    assert driver.wait(timeout=30) == 128 + number
+    assert "run the same command again" in place.stderr and "Traceback" not in place.stderr
+    wait_for(lambda: all_ended(everyone), patience_s=30)
+
+
+def test_a_cluster_into_postgresql_survives_the_loss_of_a_node(place, postgres):  # noqa: F811
+    place.env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # the driver too stays on loopback
+
+    def node(name, *head):
+        env = {"NODE": name, "LOWBIT_BENCH_CACHE": str(place.root / f"cache-{name}")}
+        command = [sys.executable, Path(__file__).with_name("node.py"), folder, *head]
+        process = subprocess.Popen(
+            command, env=os.environ | place.env | env, stdout=subprocess.PIPE, text=True
+        )
+        place.started.append(process)
+        return process, next(line for line in process.stdout if "address " in line).split()[1]
+
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
+        (place.signs / "hold-head").touch()
+        (place.signs / "hold-late").touch()
+        db = postgres.new_database()
+        head, address = node("head")
+        driver = place.sweep("--address", address, "--db", db, "--gpus-per-trial", 0.5)
+        wait_for(lambda: "Starting 1 worker." in place.stderr, driver)
+        shutil.rmtree(place.project)  # from here on, only the driver has the code
+
+        late, _ = node("late", address)
+        ((lost, _, _),) = wait_for(lambda: place.fits("*-*-late"), driver)
+        assert all(ip.is_loopback for ip in addresses(family(head) + family(driver)))
+        kill(family(late))
+        (place.signs / "hold-head").unlink()
+        driver.communicate(timeout=120)
+        kill(family(head))
+
+    assert driver.returncode == 0, place.stderr
+    records = lb.results("mine", db=db)
+    assert trials(records)["params_width"].tolist() == [2, 3, 4, 5]
+    assert (records["state"] == "complete").all() and records["latency_s"].notna().all()
+    assert sorted(width for width, _, _ in place.fits("[0-9]*")) == sorted([*"02345", lost])
+    with Reader(db) as reader:
+        assert len(reader.trials("mine")) == 5
