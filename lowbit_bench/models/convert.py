@@ -10,7 +10,7 @@ from brevitas.nn.mixin.base import QuantLayerMixin
 from torch import fx, nn
 from torch.nn import functional
 
-from lowbit_bench.errors import LowbitError
+from lowbit_bench.errors import LowbitError, Unsupported
 from lowbit_bench.models.blocks import QUANTIZED, Bits, activation, checked, quantizer, weighted
 from lowbit_bench.models.masks import clone, set_mask
 from lowbit_bench.models.quantizers import InputQuantizer, RangeQuantizer
