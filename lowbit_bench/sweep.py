@@ -31,6 +31,7 @@ MAX_PARAMETERS = 1_000
 MAX_CHOICES = 10_000  # of one parameter; a wider range is a distribution
 FIGURES = (
     *("accuracy", "balanced_accuracy", "trained_accuracy", "agreement", "macs", "bit_ops"),
+    "mean_iou",
     *("latency_s", "latency_p90_s", "latency_low_s", "latency_high_s", "size_bytes", "ram_bytes"),
 )
 _LABELS = (

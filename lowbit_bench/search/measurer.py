@@ -106,10 +106,13 @@ class Measurer:
             lane.waiting.append((number, target))  # last, in case this model brought it down
             return
         lane.away_since = None
+        trial = self.ledger.trials[number]
         if isinstance(result, Failure):
-            trial = self._note_failure(self.ledger.trials[number], target, result)
+            trial = self._note_failure(trial, target, result)
         else:
-            trial = self.ledger.add(number, [_with_options(record, target) for record in result])
+            trial = self.ledger.add(
+                number, [_completed(record, trial, target) for record in result]
+            )
         self.progress.measured(trial, target.name)
         self.on_measured(trial, target)
 
@@ -125,7 +128,9 @@ class Measurer:
         )
 
 
-def _with_options(record: Measurement, target: Target) -> Measurement:
+def _completed(record: Measurement, trial: Trial, target: Target) -> Measurement:
+    """With the target's options, and the columns that the recipe noted."""
     assert record.timing
     details = record.timing.details | {"options": identity.options(target)}
-    return replace(record, timing=replace(record.timing, details=details))
+    metrics = trial.notes.get("columns", {}) | record.metrics
+    return replace(record, metrics=metrics, timing=replace(record.timing, details=details))

@@ -7,6 +7,7 @@ import numpy as np
 
 from lowbit_bench.data.dataset import Split
 from lowbit_bench.graph.onnx_model import Artifact
+from lowbit_bench.metrics import accuracy, balanced_accuracy, mean_iou
 from lowbit_bench.records import Timing
 from lowbit_bench.store.values import Measurement
 from lowbit_bench.sweep import Metric
@@ -24,25 +25,16 @@ class Exam:
     metrics: Mapping[str, Metric] = field(default_factory=dict)
 
 
-def accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
-    return float(np.mean(scores.argmax(1) == labels))
-
-
-def balanced_accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
-    """The mean recall of the classes that occur."""
-    counts = np.bincount(labels.ravel())
-    hits = np.bincount(labels.ravel(), weights=(scores.argmax(1) == labels).ravel())
-    return float(np.mean(hits[counts > 0] / counts[counts > 0]))
-
-
 def measure(
     exam: Exam, target: Target, artifact: Artifact, predicted: np.ndarray | None
 ) -> list[Measurement]:
     """A provisional record for each batch size. `predicted` is PyTorch's, on `exam.val`."""
     target.show(exam.val.x)
     val, test = (target.scores(artifact, split.x) for split in (exam.val, exam.test))
+    built_in: dict[str, Metric] = {"balanced_accuracy": balanced_accuracy}
+    built_in |= {"mean_iou": mean_iou} if exam.val.y.ndim > 1 else {}
     metrics = {}
-    for name, function in {"balanced_accuracy": balanced_accuracy, **exam.metrics}.items():
+    for name, function in {**built_in, **exam.metrics}.items():
         # Copies, so that a metric that works in place cannot change the next one's figure.
         metrics[name] = float(function(val.copy(), exam.val.y.copy()))
         metrics[f"test_{name}"] = float(function(test.copy(), exam.test.y.copy()))

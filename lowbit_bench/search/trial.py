@@ -13,6 +13,7 @@ from lowbit_bench import export, recipes
 from lowbit_bench.errors import Infeasible, LowbitError, Unsupported
 from lowbit_bench.graph.onnx_model import Artifact
 from lowbit_bench.lowering import lower
+from lowbit_bench.metrics import accuracy
 from lowbit_bench.models import float_twin
 from lowbit_bench.recipes import Job, Recipe, Teacher, Trained
 from lowbit_bench.records import Epoch
@@ -121,7 +122,7 @@ def _finish(sweep: Sweep, params: Params, trained: Trained, job: Job, baseline: 
     predicted = scores.argmax(1)
     outcome = Outcome(
         "complete",
-        trained_accuracy=float(np.mean(predicted == data.val.y)),
+        trained_accuracy=accuracy(scores, data.val.y),
         notes=trained.notes,
         weights=recipes.weights_bytes(model),
         arrays={"predicted": predicted.astype(np.min_scalar_type(len(data.classes)))},

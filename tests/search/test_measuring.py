@@ -1,7 +1,6 @@
 import threading
 from dataclasses import replace
 
-import numpy as np
 import pytest
 from sklearn.metrics import balanced_accuracy_score
 
@@ -10,7 +9,6 @@ from lowbit_bench import search
 from lowbit_bench.errors import Infeasible, LowbitError, TargetUnavailable
 from lowbit_bench.search import measurer
 from lowbit_bench.search.ledger import Ledger
-from lowbit_bench.search.measuring import balanced_accuracy
 from lowbit_bench.store import Store
 from tests.search import helpers
 from tests.search.helpers import Stopwatch, fits, trials
@@ -33,11 +31,20 @@ class Board(Stopwatch):
         return super().scores(artifact, x)
 
 
-def test_balanced_accuracy_equals_scikit_learns():
-    rng = np.random.default_rng(0)
-    scores, labels = rng.random((200, 4)), rng.choice(4, 200, p=[0.7, 0.1, 0.1, 0.1])
-    expected = balanced_accuracy_score(labels, scores.argmax(1))
-    assert balanced_accuracy(scores, labels) == pytest.approx(expected)
+def test_balanced_accuracy_and_a_recipes_columns_are_in_the_record(run):
+    class Noting(helpers.Untrained):
+        def fit(self, model, job):
+            return replace(super().fit(model, job), notes={"columns": {"removed": 0.5}})
+
+    records = run(
+        recipe=lambda p: Noting(), constraints=["removed > 0.6"], trials=1, baseline=False
+    )
+    val = helpers.data().val
+    expected = balanced_accuracy_score(
+        val.y, lb.load("small", 0, db=run.db).scores(val.x).argmax(1)
+    )
+    assert records["balanced_accuracy"][0] == pytest.approx(expected)
+    assert (records["removed"][0], records["state"][0]) == (0.5, "infeasible")
 
 
 def test_the_front_and_what_is_within_noise_of_it_are_timed_again(run):

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import psutil
 import pytest
-from tests.servers.postgres import postgres  # noqa: F401
 
 import lowbit_bench as lb
 from lowbit_bench.store import Reader
 from tests.search.helpers import start, trials, wait_for
+from tests.servers.postgres import postgres  # noqa: F401
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these use the cpu target")
 
@@ -107,7 +107,8 @@ def place(tmp_path):
     for process in place.started:
         if process.poll() is None:
             kill(family(process))
-        process.communicate()
+        process.wait()
+        process.stdout.close()
 
 
 def family(process):
