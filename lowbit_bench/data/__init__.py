@@ -6,7 +6,9 @@ from lowbit_bench.data.from_arrays import arrays
 from lowbit_bench.data.from_csv import csv
 from lowbit_bench.data.from_images import image_folder
 from lowbit_bench.data.from_items import from_torch
+from lowbit_bench.data.from_masks import segmentation_folder
 from lowbit_bench.data.named import checkerboard, cifar10, fashion_mnist, mnist
+from lowbit_bench.data.unlabelled import with_unlabelled
 
 __all__ = [
     "Crop",
@@ -21,4 +23,6 @@ __all__ = [
     "from_torch",
     "image_folder",
     "mnist",
+    "segmentation_folder",
+    "with_unlabelled",
 ]

@@ -44,6 +44,7 @@ class Dataset:
     fingerprint: str  # of everything here that can change a result
     augment: "Callable[[torch.Tensor], torch.Tensor] | None" = None  # on normalised batches
     stand_in: bool = False  # it replaces a set that is missing, so its sweeps take another name
+    pretrain: Split | None = None  # the training samples, then more that have the label -1
 
     def __repr__(self) -> str:
         return (
@@ -60,7 +61,8 @@ class Dataset:
     @property
     def mapped_keys(self) -> list[str]:
         """The cache files that a machine must hold before it can unpickle this set."""
-        keys = (mapped.key_of(split.x) for split in (self.train, self.val, self.test))
+        splits = (self.train, self.val, self.test, self.pretrain)
+        keys = (mapped.key_of(split.x) for split in splits if split)
         return [key for key in keys if key]
 
     def normalize(self, x: "torch.Tensor") -> "torch.Tensor":

@@ -101,7 +101,7 @@ def collect(
 
 def save(pieces: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype) -> str:
     """Writes consecutive pieces as one array and returns its key. Readers never see a part."""
-    _remove_unused()
+    remove_unused(folder())
     needed, free = math.prod(shape) * dtype.itemsize, shutil.disk_usage(folder()).free
     if needed > free:
         raise LowbitError(
@@ -135,8 +135,8 @@ def _hasher(shape: tuple[int, ...], dtype: np.dtype) -> "hashlib._Hash":
     return hashlib.sha256(f"{dtype.str} {shape}".encode())
 
 
-def _remove_unused() -> None:
-    for entry in folder().iterdir():
+def remove_unused(cache: Path) -> None:
+    for entry in cache.iterdir():
         try:
             if entry.stat().st_mtime < time.time() - _KEPT_FOR_S:
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
