@@ -77,7 +77,7 @@ _NEON_32 = replace(
     flags=("-march=armv7-a", "-mfpu=neon", "-mfloat-abi=hard"),
     features=frozenset({"neon"}),
     block=2,
-    accumulators={"count": 8, "short": 4, "dot": 4, "real": 8},
+    accumulators={"count": 6, "short": 4, "dot": 4, "real": 8},
 )
 
 # For each architecture, the fastest first.

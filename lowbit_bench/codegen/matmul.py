@@ -59,13 +59,14 @@ class MatMul:
         self.patch_bytes = self.words * self.word_bytes
 
         room = isa.accumulators[self.product]
-        wide = max(isa.block, _CHAINS // form.planes) if pixels == 1 else isa.block
+        chains = min(_CHAINS, room)
+        wide = max(isa.block, chains // form.planes) if pixels == 1 else isa.block
         self.block = wide * isa.lanes if wide % isa.block == 0 else isa.block * isa.lanes
         vectors = -(-min(self.outputs, self.block) // isa.lanes)
         most = min(_MAX_ROWS, room // vectors) // form.planes
         self.pixels = _tile_size(pixels, most, self.pooled)
         self.batch = max(self.pixels, self.pooled)
-        spare = max(1, _CHAINS // (vectors * self.pixels * form.planes))
+        spare = max(1, chains // (vectors * self.pixels * form.planes))
         self.splits = math.gcd(self.words, 2 ** int(math.log2(spare)))
         self.unroll = max(period, self.splits)
         self.run = min(self.words, (limit or self.words) // self.unroll * self.unroll)

@@ -56,9 +56,13 @@ def conv(
     pad_value = _integer_pad_value(build, value, window)
     grid = build.grid(value)
     seen = grid and pad_value is not None and grid.including(pad_value)
-    in_integers = weights.grid and seen and seen.high - seen.low < 256
-    if not (in_integers and uniform(value.scale.reshape(groups, -1), 1)):
+    exact = weights.grid and uniform(value.scale.reshape(groups, -1), 1)
+    too_wide = not seen or seen.high - seen.low > 255
+    if not (exact and seen) or (too_wide and pad_value):
         value, pad_value = build.as_float(value), 0
+    elif too_wide:  # such as pooled sums; unscaled, their float sums are still exact up to 2^24
+        codes = build.as_float(build.plain(value.node, value.shape))
+        value = replace(value, terms={codes.node: value.scale})
 
     def product(codes: np.ndarray, grid: Grid | None, step: np.ndarray) -> Value:
         node = ops.Conv(

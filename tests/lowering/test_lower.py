@@ -177,6 +177,17 @@ def test_one_dimensional_layers_masks_and_a_custom_injector():
     assert np.mean(next(n for n in graph.nodes if isinstance(n, ops.Conv)).weight == 0) >= 0.5
 
 
+def test_pooled_sums_of_more_than_8_bits_stay_whole_numbers():
+    graph = lowered(
+        lambda: nn.Sequential(
+            *(qnn.QuantIdentity(quant.ShiftedUint8ActPerTensorFloat), nn.AvgPool2d(4)),
+            *(nn.Flatten(), qnn.QuantLinear(12, 3)),
+        )
+    )
+    *_, sums, _ = reference.trace(graph, images().train.x)
+    assert in_integers(graph) == [False] and np.array_equal(sums, sums.round())
+
+
 FLOAT_MODELS = {
     "functions": lambda n, x: F.avg_pool2d(F.relu6(n.conv(2 * x - 1) / 0.1), 3).flatten(1),
     "negative scale": lambda n, x: F.max_pool2d(-n.conv(x).clamp(max=0.5), 2, 1, 1).amax((2, 3)),
