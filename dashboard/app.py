@@ -42,7 +42,7 @@ def _page(store: Reader) -> None:
     if not names:
         raise NoDatabase
     with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
-        st.markdown("#### lowbit-bench", width="content", anchors=False)
+        st.html('<b style="font-size: 1.4rem">lowbit-bench</b>', width="content")
         name = url.select("Sweep", "sweep", names, label_visibility="collapsed", width=280)
         page = url.tabs("Page", "page", list(PAGES))
         if st.query_params.get("sweep") != name:  # so that a newer sweep does not take its place

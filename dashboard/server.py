@@ -31,7 +31,7 @@ OPTIONS = {
     "runner.postScriptGC": False,
     "logger.level": "warning",
     "theme.light.primaryColor": "#0072B2",
-    "theme.dark.primaryColor": "#56B4E9",
+    "theme.dark.primaryColor": "#2E8BC9",
 }
 
 

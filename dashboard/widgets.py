@@ -18,11 +18,14 @@ CSS = """<style>
 [data-testid=stHeader] { background: none; pointer-events: none; }
 [data-testid=stHeader] * { pointer-events: none; }
 [data-testid=stHeader] button, [data-testid=stHeader] button * { pointer-events: auto; }
+h3.lb-heading { font-size: 1.2rem; font-weight: 600; margin: .6rem 0 0; padding: 0; }
+.lb-small { font-size: .875rem; opacity: .75; overflow-wrap: anywhere; }
 .lb-card { border-left: 4px solid var(--edge); background: #8882; border-radius: 6px;
            padding: .7rem 1rem; overflow-wrap: anywhere; }
 .lb-card b { display: block; font-size: 1.25rem; }
 .lb-card p { margin: .2rem 0 0; }
-.lb-facts { display: grid; grid-template-columns: auto 1fr; gap: .15rem 1.2rem; margin: 0; }
+.lb-facts { display: grid; grid-template-columns: auto 1fr; gap: .15rem 1.2rem; }
+dl.lb-facts { margin: 0 !important; padding: 0 !important; }
 .lb-facts dt { opacity: .7; font-weight: normal; }
 .lb-facts dd { margin: 0; overflow-wrap: anywhere; font-variant-numeric: tabular-nums; }
 </style>"""
@@ -48,9 +51,8 @@ def figures(record: pd.Series, columns: Sequence[str]) -> None:
 
 
 def heading(title: str, note: str | None = None) -> None:
-    st.markdown(f"##### {title}")
-    if note:
-        st.caption(note)
+    below = f'<div class="lb-small">{html.escape(note)}</div>' if note else ""
+    st.html(f'<h3 class="lb-heading">{html.escape(title)}</h3>{below}')
 
 
 def chart(figure: go.Figure, key: str) -> None:
@@ -81,8 +83,13 @@ def records(rows: pd.DataFrame, columns: Sequence[str], key: str) -> None:
         for position, _ in st.session_state[key].selection.cells:
             url.open_trial(rows["trial"].iloc[position])
 
+    # Numbers under the text, so that a click on a heading sorts 90 ns before 2 µs.
+    values, cells = wording.values(rows, columns), wording.table(rows, columns)
+    values = values.astype(dict.fromkeys(values.select_dtypes(object, exclude="str"), "str"))
+    shown = {name: dict(zip(values[name], cells[name], strict=True)).get for name in values}
     st.dataframe(
-        wording.table(rows, columns),
+        values.style.format(shown, na_rep=units.MISSING),
+        placeholder=units.MISSING,
         key=key,
         hide_index=True,
         height="content" if len(rows) <= 15 else 560,
@@ -105,4 +112,4 @@ def nothing_measured(sweep: Stored) -> None:
 
 def small(*lines: str) -> None:
     body = "<br>".join(map(html.escape, lines))
-    st.html(f'<div style="font-size:.875rem;opacity:.75;overflow-wrap:anywhere">{body}</div>')
+    st.html(f'<div class="lb-small">{body}</div>')

@@ -39,14 +39,17 @@ def _trials(store: Reader, sweep: Stored) -> None:
     table = comparing.trials(rows)
     left, right = st.columns([3, 2], gap="large")
     left.dataframe(table, height="content")
-    curves = {f"Trial {n}": frames.curves(store, sweep.name, n) for n in rows["trial"]}
+    curves = {
+        name: frames.curves(store, sweep.name, n)
+        for name, n in zip(table, rows["trial"], strict=True)
+    }
     with right:
         widgets.chart(charts.curves(curves).update_layout(height=440), "curves")
 
 
 def _targets(store: Reader, sweep: Stored) -> None:
     if len(sweep.groups) == 1:
-        widgets.small("This sweep has one target. `lowbit-bench measure` adds another.")
+        widgets.small("This sweep has one target. The command lowbit-bench measure adds another.")
     _fronts(sweep.frame, sweep.groups, sweep.figures)
     widgets.heading("Latency of the fronts' models on each target")
     widgets.table(comparing.targets(sweep.frame, sweep.groups).head(MAX_ROWS))

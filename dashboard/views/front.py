@@ -31,13 +31,14 @@ def show(store: Reader, sweep: Stored) -> None:
             others = [NONE, *(name for name in sweep.figures if name not in columns)]
             deep = url.select("Deep (3-D)", "z", others, show=wording.title)
             params = [NONE, *wording.param_columns(groups[0].rows)]
-            colour = url.select("Colour by", "colour", params, show=wording.title)
+            by_bits = "params_weight_bits" if len({g.target for g in groups}) == 1 else NONE
+            colour = url.select("Colour by", "colour", params, by_bits, wording.title)
             log = url.switch("Log axes", "log", "Accuracy is then spaced by its error rate.")
         if deep != NONE:
             columns.insert(1, deep)
         view = front.View(columns, log, None if colour == NONE else colour, limits or (), chosen)
         widgets.clickable_chart(front.front(sweep.frame, groups, view), "front_chart")
-        st.caption(_caption(groups, flat=deep == NONE))
+        widgets.small(_caption(groups, flat=deep == NONE))
     _tables(sweep, groups)
 
 
@@ -105,6 +106,8 @@ def _tables(sweep: Stored, groups: list[Group]) -> None:
             rows = group.rows.tail(MAX_ROWS)
         else:
             rows = fronts.listing(sweep.frame, group, MAX_ROWS)
-        cut = f" (only {MAX_ROWS} rows; `lowbit-bench results` has all)" * (len(rows) >= MAX_ROWS)
+        cut = f" (only {MAX_ROWS} rows; the command lowbit-bench results has all)" * (
+            len(rows) >= MAX_ROWS
+        )
         widgets.small(group.label + cut)
         widgets.records(rows, ["state"] * everything + columns, f"records_{position}")

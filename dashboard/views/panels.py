@@ -62,7 +62,7 @@ def _confusion(epochs: list[Epoch], classes: list[str], trial: int) -> None:
     place, at = st.empty(), len(epochs) - 1
     if len(epochs) > 1:
         at = st.select_slider(
-            "Epoch", range(len(epochs)), at, lambda i: epochs[i].epoch, key=f"epoch_{trial}"
+            "Epoch", range(len(epochs)), at, lambda i: str(epochs[i].epoch), key=f"epoch_{trial}"
         )
     with place:
         widgets.chart(charts.confusion(np.array(epochs[at].confusion), classes), "confusion")

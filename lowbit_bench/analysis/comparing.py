@@ -14,7 +14,8 @@ _FIGURES = ["accuracy", "test_accuracy", "latency_s", "size_bytes"]
 def trials(rows: pd.DataFrame) -> pd.DataFrame:
     """A column for each record."""
     columns = [*_FIGURES, *fronts.figure_columns(rows)]
-    return wording.table(rows, columns).set_index("Trial").T.add_prefix("Trial ")
+    names = [f"Trial {row.trial}" + " (float)" * row.baseline for row in rows.itertuples()]
+    return wording.table(rows, columns).drop(columns="Trial").set_axis(names).T
 
 
 def targets(frame: pd.DataFrame, groups: Sequence[Group]) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Records as people read them. All of it is plain text: whoever shows it must escape it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -67,12 +67,24 @@ def with_test(columns: Iterable[str], frame: pd.DataFrame) -> list[str]:
     return [name for column in columns for name in (column, f"test_{column}") if name in frame]
 
 
+def values(rows: pd.DataFrame, columns: Iterable[str]) -> pd.DataFrame:
+    """Trial numbers, `columns`, parameters and marks, under their headings."""
+    return _headed(rows, columns, lambda name, column: column.array)
+
+
 def table(rows: pd.DataFrame, columns: Iterable[str]) -> pd.DataFrame:
-    """Trial numbers, `columns` in human units, parameters and marks."""
+    """`values` as text in human units."""
+    return _headed(
+        rows, columns, lambda name, column: [units.show(name, v) for v in column.tolist()]
+    )
+
+
+def _headed(
+    rows: pd.DataFrame, columns: Iterable[str], cells_of: Callable[[str, pd.Series], Any]
+) -> pd.DataFrame:
     rows = without_baseline_params(rows)
     names = dict.fromkeys(["trial", *columns, *param_columns(rows)])
-    cells = [[units.show(name, value) for value in rows[name]] for name in names]
-    headings = [title(name) for name in names]
+    cells, headings = [cells_of(name, rows[name]) for name in names], [title(n) for n in names]
     notes = [_note(record) for record in rows[["target", *MARKS]].to_dict("records")]
     if any(notes):
         cells, headings = [*cells, notes], [*headings, "Note"]

@@ -19,6 +19,7 @@ from lowbit_bench.store.goals import Constraint
 MAX_BEATEN = 1500  # for each group; more only hide each other. The front is always whole.
 _SYMBOLS = ["circle", "square", "diamond", "cross"]  # these exist in 3-D too
 _LEGEND_LEVELS = 8
+_EYE = {"x": 1.3, "y": -1.6, "z": 0.6}
 
 
 @dataclass(frozen=True)
@@ -73,13 +74,8 @@ class _Chart:
     def __init__(self, axes: list[Axis], view: View, swept: pd.DataFrame) -> None:
         self.axes, self.view, self.flat = axes, view, len(axes) == 2
         layouts = {f"{name}axis": axis.layout() for name, axis in zip("xyz", axes, strict=False)}
-        scene = {
-            "scene": {
-                **layouts,
-                "aspectmode": "cube",
-                "camera": {"eye": {"x": 1.6, "y": -1.6, "z": 0.7}},
-            }
-        }
+        walls = {name: layout | {"gridcolor": style.GREY} for name, layout in layouts.items()}
+        scene = {"scene": {**walls, "aspectmode": "cube", "camera": {"eye": _EYE}}}
         # With the same revision, a live update keeps the zoom.
         revision = " ".join([*view.columns, str(view.log)])
         self.figure = style.figure(520, uirevision=revision, **(layouts if self.flat else scene))
@@ -101,7 +97,7 @@ class _Chart:
             "dash": None if group.is_real else "dot",
         }
         marker = {"symbol": symbol, "color": self._colours(beaten, colour), "size": 8}
-        self._add(beaten, marker | {"opacity": 0.35}, legendgroup=name, showlegend=False)
+        self._add(beaten, marker | {"opacity": 0.42}, legendgroup=name, showlegend=False)
         marker = {"symbol": symbol, "color": self._colours(best, colour), "size": 12}
         marker["line"] = {"width": 0 if group.is_real else 2}
         steps = {"mode": "lines+markers", "line": line, **self._intervals(best)}

@@ -16,7 +16,7 @@ from lowbit_bench.analysis import insights, wording
 # or on light. Ordered values take the part of Viridis that shows on both.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"]
 BLUE, ORANGE, ACCENT, GREY = COLOURS[0], COLOURS[1], COLOURS[5], "#8a8f99"
-RAMP = sample_colorscale("Viridis", np.linspace(0.2, 0.92, 9).tolist())
+RAMP = sample_colorscale("Viridis", np.linspace(0.27, 0.93, 9).tolist())
 CONFIG = {"displaylogo": False, "modeBarButtonsToRemove": ["select2d", "lasso2d"]}
 
 
@@ -50,10 +50,13 @@ class Axis:
         values = np.asarray(values, float)
         return insights.to_log(self.column, values) if self.log else values
 
-    def ticks(self) -> dict[str, Any]:
+    def ticks(self, margins: bool = True) -> dict[str, Any]:
+        """With `margins`, some lie past the values, where the axis may reach."""
         if not len(self.values):
             return {}
         values = self._round_values()
+        if not margins:
+            values = [value for value in values if self.values.min() <= value <= self.values.max()]
         labels = [units.show(self.column, value) for value in values]
         if units.is_share(self.column):
             labels = [f"{100 * value:.4g}%" for value in values]

@@ -67,7 +67,9 @@ def parallel(rows: pd.DataFrame, objectives: Mapping[str, str]) -> go.Figure:
     for name in objectives:
         axis = Axis(name, values := fronts.numbers(rows, name))
         label = text(wording.title(name))
-        dimensions.append({"label": label, "values": axis.place(values), **axis.ticks()})
+        dimensions.append(
+            {"label": label, "values": axis.place(values), **axis.ticks(margins=False)}
+        )
     first, way = next(iter(objectives.items()))
     line = {"color": insights.scaled(rows, first), "colorscale": style.RAMP}
     figure = style.figure(380, margin={"l": 60, "r": 60, "t": 50, "b": 20})
@@ -90,9 +92,8 @@ def hypervolume(progress: pd.DataFrame) -> go.Figure:
         y=progress["hypervolume"],
         customdata=progress["trials"],
         hovertemplate="%{y:.3f} after %{customdata} trials<extra></extra>",
-        mode="lines",
+        mode="lines+markers" if len(progress) < 60 else "lines",
         line={"shape": "hv", "color": style.BLUE, "width": 2},
-        fill="tozeroy",
     )
 
 
@@ -102,6 +103,7 @@ def curves(frames: Mapping[str, pd.DataFrame], columns: Sequence[str] = ("accura
         "accuracy": {"title": "Accuracy (PyTorch, validation)", "tickformat": ".1%"},
         "loss": {"title": "Training loss", "overlaying": "y", "side": "right", "showgrid": False},
     }
+    layouts["loss"]["tickmode"] = "auto"  # not the left axis's grid, which gives odd values
     epochs = max(len(frame) for frame in frames.values())
     axes = dict(zip(("yaxis", "yaxis2"), (layouts[name] for name in columns), strict=False))
     figure = style.figure(320, xaxis={"title": "Epoch", "dtick": 1 + epochs // 12}, **axes)

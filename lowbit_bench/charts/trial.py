@@ -12,26 +12,26 @@ from lowbit_bench.charts import style
 from lowbit_bench.charts.style import Axis, text
 from lowbit_bench.data.dataset import Split
 
-_TILES_ACROSS = 12
-_MAX_OUTPUTS = 48
+_TILES_ACROSS = 9
+_MAX_OUTPUTS = 54
 _MAX_POINTS = 800
 
 
 def latency(samples_s: np.ndarray) -> go.Figure:
-    ticks = Axis("latency_s", samples_s, log=False).layout()
-    counts, edges = np.histogram(samples_s, bins=24)
-    labels = [f"{n} from {units.seconds(low)}" for n, low in zip(counts, edges, strict=False)]
-    figure = style.figure(320, xaxis=ticks, yaxis={"title": "Samples"}, bargap=0.05)
+    """On a log axis, so that a few disturbed samples do not squeeze the rest into one bar."""
+    axis = Axis("latency_s", samples_s)
+    places = axis.place(samples_s)
+    counts, edges = np.histogram(places, 32, (places.min() - 0.005, places.max() + 0.005))
+    figure = style.figure(300, xaxis=axis.layout(), yaxis={"title": "Samples"}, bargap=0.05)
     figure.add_bar(
         x=(edges[:-1] + edges[1:]) / 2,
         y=counts,
-        hovertext=labels,
-        hoverinfo="text",
+        hoverinfo="y",
         marker_color=style.BLUE,
     )
     for name, share, side in (("median", 50, "top left"), ("p90", 90, "top right")):
         line = {"color": style.ORANGE, "dash": "dash", "width": 1.5}
-        at = np.percentile(samples_s, share)
+        at = np.percentile(places, share)
         figure.add_vline(at, line=line, annotation_text=name, annotation_position=side)
     return figure
 
@@ -102,7 +102,9 @@ def weights(tiles: np.ndarray) -> go.Figure:
     rows = padded.reshape(-1, per_row * planes, height + gap, width + gap).swapaxes(1, 2)
     mosaic = rows.reshape(len(rows) * (height + gap), -1)
     up = {"visible": False, "autorange": "reversed", "scaleanchor": "x"}
-    figure = style.figure(460, xaxis={"visible": False}, yaxis=up)
+    figure = style.figure(
+        min(640, 60 + 600 * len(mosaic) // mosaic.shape[1]), xaxis={"visible": False}, yaxis=up
+    )
     return figure.add_heatmap(
         z=mosaic, zmin=-1, zmax=1, colorscale="RdBu", showscale=False, hoverinfo="skip"
     )

@@ -9,7 +9,6 @@ import numpy as np
 import safetensors.numpy
 from sqlalchemy import ColumnElement, Connection, Row, Table, exists, select
 
-from lowbit_bench.data.dataset import Split
 from lowbit_bench.errors import LowbitError
 from lowbit_bench.graph import unpack
 from lowbit_bench.graph.onnx_model import Artifact, OnnxModel
@@ -21,6 +20,8 @@ from lowbit_bench.store.values import Measurement, Run, SweepInfo, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from lowbit_bench.data import Split
 
 HAS_ARTIFACT = exists().where(
     files.c.sweep_id == trials.c.sweep_id,
@@ -94,8 +95,10 @@ class Reader(Database):
         content = self.file(sweep, trial, "arrays")
         return safetensors.numpy.load(content) if content else {}
 
-    def splits(self, sweep: str) -> tuple[Split, Split] | None:
+    def splits(self, sweep: str) -> "tuple[Split, Split] | None":
         """The validation and test splits, or None if they were too large to keep."""
+        from lowbit_bench.data import Split  # with all the loaders, which most readers never need
+
         val, test = self.file(sweep, None, "val"), self.file(sweep, None, "test")
         if not val or not test:
             return None
