@@ -33,6 +33,8 @@ SPACE = {
     "temperature": FloatDistribution(1, 8),
 }
 HARDWARE = {"cpu": "Made-up CPU", "flags": ["-O2", "-march=native"] * 5, "kernel": "x" * 200}
+BEST_CHANGED = """before => [...document.querySelectorAll('.js-plotly-plot .legendtext')]
+    .some(label => label.textContent.startsWith('best') && label.textContent != before)"""
 
 
 def made_up(rng: np.random.Generator) -> tuple[dict, dict]:
@@ -105,7 +107,7 @@ def timed(name: str, action, repeats: int = 5) -> float:
         action()
         times.append(time.perf_counter() - start)
     median = statistics.median(times)
-    print(f"{name:48} {median:6.3f} s  ({min(times):.3f} to {max(times):.3f}, n={repeats})")
+    print(f"{name:52} {median:6.3f} s  ({min(times):.3f} to {max(times):.3f}, n={repeats})")
     return median
 
 
@@ -132,27 +134,26 @@ def against_optuna(options: argparse.Namespace) -> None:
 
 def dashboard(options: argparse.Namespace) -> None:
     """From the request, or the key press, until the browser has drawn the chart."""
-    with browser.dashboard(database(options.records)) as (_, url), browser.chromium() as chromium:
+    db, limits = database(options.records), iter(["1kB", "2kB", "4kB", "8kB", "16kB"])
+    with browser.chromium() as chromium:
         page = chromium.new_page(viewport={"width": 1400, "height": 900})
-        page.request.get(f"{url}/_stcore/health")
-        time.sleep(2)  # a person takes that long to follow the link
-        limits = iter(range(10, 100, 7))
+        best = page.locator(".js-plotly-plot .legendtext", has_text="best: trial")
 
         def first_chart() -> None:
             page.goto(url)
             page.wait_for_selector(".js-plotly-plot .js-line", state="attached")
 
         def filter_change() -> None:
-            before = page.locator(".legendtext", has_text="best: trial").text_content()
-            page.get_by_label("Max size").fill(f"{next(limits) ** 2 / 100} kB")
+            page.get_by_label("Max size").fill(next(limits))
+            before = best.text_content()
             page.keyboard.press("Enter")
-            changed = "t => [...document.querySelectorAll('.legendtext')].some(e => e.textContent.startsWith('best') && e.textContent != t)"  # noqa: E501
-            page.wait_for_function(changed, arg=before)
+            page.wait_for_function(BEST_CHANGED, arg=before)
 
-        timed("first chart, new server and new browser", first_chart, 1)
-        timed("first chart, later visits", first_chart, 3)
-        time.sleep(2)
-        timed("filter change", filter_change)
+        with browser.dashboard(db) as (_, url):
+            timed("first chart, as soon as the server prints its URL", first_chart, 1)
+            timed("first chart, later visits", first_chart, 3)
+            time.sleep(2)  # the rest of the page
+            timed("filter change", filter_change)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ included), so the difference is the quantisers' alone.
 """
 
 import statistics
+from itertools import pairwise
 
 import torch
 from brevitas import nn as qnn
@@ -33,7 +34,7 @@ def stock_mlp(bits: int) -> nn.Module:
         return qnn.QuantReLU(bit_width=bits)
 
     layers = [nn.Flatten(), qnn.QuantReLU(bit_width=bits)]
-    for inputs, outputs in zip(WIDTHS[:-2], WIDTHS[1:-1], strict=True):
+    for inputs, outputs in pairwise(WIDTHS[:-1]):
         layers += [linear(inputs, outputs, False), nn.BatchNorm1d(outputs), activation()]
     return nn.Sequential(*layers, linear(*WIDTHS[-2:], True))
 

@@ -5,7 +5,6 @@ import sys
 import threading
 import webbrowser
 from contextlib import suppress
-from importlib import import_module
 
 import streamlit as st
 import uvicorn
@@ -15,6 +14,8 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from streamlit.web.bootstrap import load_config_options
 
+from dashboard import sweeps
+from dashboard.app import main
 from lowbit_bench.errors import LowbitError
 
 ADDRESS, DEFAULT_PORT = "127.0.0.1", 8501
@@ -62,14 +63,14 @@ def _is_local(headers: Headers) -> bool:
 
 def serve(db: str | None, port: int | None, open_browser: bool) -> None:
     def page() -> None:
-        import_module("dashboard.app").main(db)
+        main(db)
 
     listener = _listen(port)
     port = listener.getsockname()[1]
     load_config_options(OPTIONS | {"server.port": port})
     app = st.App(page, middleware=[Middleware(LocalOnly)])
-    # The pages' libraries load while the browser starts.
-    threading.Thread(target=import_module, args=["dashboard.app"], daemon=True).start()
+    # The records are read while the browser starts.
+    threading.Thread(target=sweeps.preload, args=[db], daemon=True).start()
     url = f"http://{ADDRESS}:{port}"
     print(url, flush=True)
     print("The dashboard is at this address. Ctrl-C stops it.", file=sys.stderr)

@@ -1,11 +1,13 @@
 """A sweep as the pages see it, read again only when it has changed."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pandas as pd
 import streamlit as st
 
 from lowbit_bench.analysis import fronts
+from lowbit_bench.errors import LowbitError
 from lowbit_bench.store import Reader
 from lowbit_bench.store.values import SweepInfo
 
@@ -36,6 +38,13 @@ def version(store: Reader, name: str) -> tuple[str | None, bool]:
 
 def load(store: Reader, name: str) -> Stored:
     return _load(store, name, version(store, name))
+
+
+def preload(db: str | None) -> None:
+    """Reads the sweep that the dashboard opens on. The page reports any fault."""
+    with suppress(LowbitError), Reader(db) as store:
+        for name in list(store.changes())[:1]:
+            load(store, name)
 
 
 @st.cache_resource(max_entries=6, show_spinner=False)

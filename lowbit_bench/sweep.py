@@ -37,7 +37,7 @@ FIGURES = (
 _LABELS = (
     *("sweep", "trial", "parent", "state", "reason", "dataset", "target", "device", "batch"),
     *("runtime", "emulated", "estimated", "provisional", "baseline", "disagrees", "finished_at"),
-    "seed",
+    *("seed", "variant"),
 )
 
 

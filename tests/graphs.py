@@ -7,6 +7,7 @@ from lowbit_bench.graph.ops import BIPOLAR, TERNARY, UINT8, Grid
 
 WEIGHT_GRIDS = [BIPOLAR] * 4 + [TERNARY] * 3
 WEIGHT_GRIDS += [Grid(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in range(2, 9)]
+WEIGHT_GRIDS += [Grid(-top, top, 2) for top in (3, 7, 31, 127)]
 ACTIVATION_GRIDS = [BIPOLAR] * 4 + [Grid(0, 3)] * 2 + [TERNARY, Grid(-2, 1), Grid(-8, 7), ops.INT8]
 ACTIVATION_GRIDS += [Grid(0, 2**bits - 1) for bits in range(1, 9)]
 CHANNELS = [1, 3, 8, 10, 16, 24, 32, 33, 64, 70, 130]
@@ -102,7 +103,7 @@ class _Maker:
         while True:
             kernel, stride, dilation = (
                 (self.pick(options), self.pick(options))
-                for options in ([1, 2, 3, 3], [1, 1, 2], [1, 1, 1, 2])
+                for options in ([1, 2, 3, 3, 5], [1, 1, 2], [1, 1, 1, 2])
             )
             padded = self.chance(0.6)
             padding = tuple(int(self.rng.integers(k // 2 + 1)) * padded for k in kernel * 2)
@@ -121,7 +122,7 @@ class _Maker:
         else:
             grid = self.pick(WEIGHT_GRIDS)
             weight = self.rng.choice(range(grid.low, grid.high + 1, grid.step), shape)
-            if grid != BIPOLAR and self.chance(0.3):
+            if grid.step == 1 and self.chance(0.3):
                 weight *= self.rng.random(shape) < 0.3
             weight = weight.astype(np.int8)
         fields = {"weight": weight, "weight_grid": grid, "pad_value": self.pad_value(x)}

@@ -1,7 +1,7 @@
 """Records as people read them. All of it is plain text: whoever shows it must escape it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -27,7 +27,7 @@ MARKS = {
     "provisional": "timed while other trials trained",
     "disagrees": "its predictions differ from the PyTorch model's on more than 0.1% of samples",
 }
-Record = pd.Series | Mapping[Any, Any]
+Record: TypeAlias = pd.Series | Mapping[Any, Any]
 
 
 def title(column: str) -> str:

@@ -202,8 +202,8 @@ class _Chart:
             return
         places = [axis.place(fronts.numbers(rows, axis.column)) for axis in self.axes]
         shown = [*self.view.columns, "accuracy", "latency_s", "size_bytes"]
-        point = {"hovertext": style.hover(rows, shown), "hoverinfo": "text", "mode": "markers"}
-        point |= {"customdata": rows["trial"].tolist(), "showlegend": True}
+        point: dict[str, Any] = {"hovertext": style.hover(rows, shown), "hoverinfo": "text"}
+        point |= {"mode": "markers", "customdata": rows["trial"].tolist(), "showlegend": True}
         point |= dict(zip("xyz", places, strict=False)) | options
         if self.flat:
             self.figure.add_scatter(marker=marker, **point)

@@ -99,7 +99,7 @@ def hypervolume(progress: pd.DataFrame) -> go.Figure:
 
 def curves(frames: Mapping[str, pd.DataFrame], columns: Sequence[str] = ("accuracy",)) -> go.Figure:
     """Learning curves by name. A second column goes on the right."""
-    layouts = {
+    layouts: dict[str, dict[str, object]] = {
         "accuracy": {"title": "Accuracy (PyTorch, validation)", "tickformat": ".1%"},
         "loss": {"title": "Training loss", "overlaying": "y", "side": "right", "showgrid": False},
     }

@@ -51,7 +51,8 @@ def unpack(grid: Grid | None, word: int, lane: int, width: int) -> str:
     here = min(bits, 8 - shift)
     code = piece(row, grid.step - 1 - shift, (2**here - 1) * grid.step)
     if here < bits:
-        code = f"bit_xor({code}, {piece(row + 1, here, 2**bits - 2**here)})"
+        rest = piece(row + 1, here + grid.step - 1, (2**bits - 2**here) * grid.step)
+        code = f"bit_xor({code}, {rest})"
     return f"add_bytes({code}, splat_byte({grid.low % 256}))"
 
 

@@ -133,7 +133,8 @@ class Conv(Window):
             require(np.isfinite(self.weight).all(), "weights are not finite")
             return TensorType(shape, None)
         grid = self.weight_grid
-        require(grid == BIPOLAR or (grid.step == 1 and INT8.holds(np.array(grid[:2]))), "bad grid")
+        odd = grid.low == -grid.high and grid.high % 2
+        require(INT8.holds(np.array(grid[:2])) and (grid.step == 1 or odd), "bad weight grid")
         require(self.weight.dtype == np.int8 and grid.holds(self.weight), "weights are off grid")
         if source.grid is None:
             return TensorType(shape, None)

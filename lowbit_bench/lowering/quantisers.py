@@ -50,6 +50,8 @@ def read_weights(weight: torch.Tensor | QuantTensor) -> Weights:
     grids = (BIPOLAR, TERNARY) if bits == 1 else (Grid(1 - top, top - 1), Grid(-top, top - 1))
     for grid in grids:
         if grid.holds(codes) and np.allclose(exact, codes, atol=1e-3):
+            if 1 < bits < 8 and np.all(centre - zero == 0.5):  # odd levels, as DoReFa's
+                return Weights(2 * codes + 1, Grid(1 - 2 * top, 2 * top - 1, 2), step / 2, 0 * ones)
             return Weights(codes, grid, step, centre - zero)
     raise Unsupported(f"its weights do not lie on an even grid of {bits} bits")
 

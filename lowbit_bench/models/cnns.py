@@ -15,6 +15,8 @@ from lowbit_bench.models.blocks import Bits, activation, checked, conv2d, linear
 from lowbit_bench.models.calibration import InputRange
 from lowbit_bench.models.dense import add_dense_layers
 
+VGG_STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))  # channels and convolutions
+
 
 class Options(TypedDict, total=False):
     width: float
@@ -26,7 +28,7 @@ class Options(TypedDict, total=False):
 
 
 @dataclass
-class _Builder:
+class Builder:
     """Appends layers to a Sequential, and follows the number of channels."""
 
     width: float = 1.0
@@ -77,7 +79,7 @@ class _Builder:
 
 def cnv(classes: int = 10, **options: Unpack[Options]) -> nn.Sequential:
     """FINN's CNV, for 32 x 32 images: six unpadded convolutions and three dense layers."""
-    net = _Builder(**options)
+    net = Builder(**options)
     for i, channels in enumerate((64, 64, 128, 128, 256, 256)):
         net.conv(net.scaled(channels), 3, nn.MaxPool2d(2) if i in (1, 3) else None)
     return net.finish(classes, hidden=(512, 512))
@@ -85,16 +87,28 @@ def cnv(classes: int = 10, **options: Unpack[Options]) -> nn.Sequential:
 
 def vgg16(classes: int = 10, **options: Unpack[Options]) -> nn.Sequential:
     """VGG-16 with batch-norm, for 32 x 32 images: 13 convolutions and three dense layers."""
-    net = _Builder(**options)
-    for channels, depth in ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)):
+    return vgg_convolutions(options).finish(classes, hidden=(512, 512))
+
+
+def vgg_convolutions(options: Options) -> Builder:
+    net = Builder(**options)
+    for channels, depth in VGG_STAGES:
         for i in range(1, depth + 1):
             net.conv(net.scaled(channels), 3, nn.MaxPool2d(2) if i == depth else None, padding=1)
-    return net.finish(classes, hidden=(512, 512))
+    return net
+
+
+def convnet(classes: int = 10, **options: Unpack[Options]) -> nn.Sequential:
+    """Four strided convolutions and an average: an encoder that a CPU can pre-train."""
+    net = Builder(**options)
+    for channels in (32, 64, 128, 256):
+        net.conv(net.scaled(channels), 3, stride=2, padding=1)
+    return net.finish(classes, average=True)
 
 
 def mobilenet(classes: int = 10, **options: Unpack[Options]) -> nn.Sequential:
     """A small MobileNet: a convolution, then six pairs of depthwise and pointwise ones."""
-    net = _Builder(**options)
+    net = Builder(**options)
     net.conv(net.scaled(32), 3, padding=1)
     for channels, stride in ((64, 2), (64, 1), (128, 2), (128, 1), (256, 2), (256, 1)):
         net.conv(net.channels, 3, stride=stride, padding=1, groups=net.channels)
@@ -144,7 +158,7 @@ def resnet(
         first, blocks = 16, (depth // 6,) * 3
     else:
         raise LowbitError(f"A ResNet's depth is 18, 34 or 6n + 2 (20, 56, 110); got {depth!r}.")
-    net = _Builder(**options)
+    net = Builder(**options)
     if large_images:
         net.conv(net.scaled(first), 7, nn.MaxPool2d(3, 2, 1), stride=2, padding=3)
     else:

@@ -10,7 +10,7 @@ from brevitas.proxy.quant_proxy import QuantProxyFromInjector
 from torch import Tensor, nn
 
 from lowbit_bench.errors import LowbitError
-from lowbit_bench.models.masks import clone
+from lowbit_bench.models.masks import adopt_masks, clone, weighted_layers, zero_masked_weights
 from lowbit_bench.models.quantizers import Quantizer, ReLUQuantizer, SignQuantizer
 
 
@@ -30,6 +30,17 @@ def float_twin(model: nn.Module) -> nn.Module:
     Where a quantiser was itself the nonlinearity, a ReLU or a hardtanh takes its place.
     """
     return _plain(clone(model), "model").train(model.training)
+
+
+def copy_weights(twin: nn.Module, model: nn.Module) -> None:
+    """Gives a model the weights of its float twin. Its quantisers stay as they are."""
+    adopt_masks(model)
+    state = {}
+    for key, value in clone(twin).state_dict().items():
+        layer, dot, name = key.rpartition(".")
+        state[original_name(layer, model) + dot + name] = value
+    model.load_state_dict(state, strict=False)
+    zero_masked_weights(list(weighted_layers(model).values()))
 
 
 def original_name(name: str, model: nn.Module) -> str:

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from lowbit_bench.data.dataset import Dataset
+from lowbit_bench.graph import Graph
 from lowbit_bench.records import Epoch
 
 
@@ -28,12 +29,15 @@ class Job:
     seed: int
     teacher: Teacher | None = None
     report: Callable[[Epoch], None] = lambda epoch: None  # may raise to stop the training
+    time: Callable[[Graph, np.ndarray], float] | None = None  # seconds on the sweep's first target
 
 
 @dataclass(frozen=True)
 class Trained:
     model: nn.Module  # on the CPU, in eval mode
     notes: dict[str, Any] = field(default_factory=dict)  # JSON; stored with the trial
+    children: dict[str, "Trained"] = field(default_factory=dict)  # each becomes a trial of its own
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # stored with the trial
 
 
 class Recipe(ABC):
@@ -41,6 +45,11 @@ class Recipe(ABC):
 
     @property
     def needs_teacher(self) -> bool:
+        return False
+
+    @property
+    def shares_seed(self) -> bool:
+        """Whether all settings take the sweep's own seed, so that they can share work."""
         return False
 
     @abstractmethod

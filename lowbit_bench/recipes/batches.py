@@ -49,7 +49,7 @@ class Feed:
         on_device = order.to(self.device).tensor_split(count)
         for host_rows, rows in zip(order.tensor_split(count), on_device, strict=True):
             x = self._read(host_rows) if self.resident is None else self.resident[rows]
-            yield Batch(self.data.normalize(x), self.y[rows], rows)
+            yield Batch(self.data.normalize(x), self.y[rows].long(), rows)
 
     def _read(self, rows: Tensor) -> Tensor:
         x = torch.from_numpy(np.asarray(self.split.x[rows.numpy()]))

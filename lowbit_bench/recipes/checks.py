@@ -1,11 +1,12 @@
 """Checks of a recipe's options. None passes where it is the default."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from numbers import Integral, Real
 from typing import Any
 
 from lowbit_bench.errors import LowbitError
+from lowbit_bench.recipes.base import Recipe
 
 
 def require_count(recipe: object, *names: str, least: int = 1, per_layer: bool = False) -> None:
@@ -22,6 +23,17 @@ def require_positive(recipe: object, *names: str) -> None:
 def require_share(recipe: object, *names: str, whole: bool = False) -> None:
     wanted = "from 0 to 1" if whole else "at least 0 and below 1"
     _require(recipe, names, lambda x: 0 <= x < 1 or (whole and x == 1), wanted)
+
+
+def require_choice(recipe: object, name: str, choices: Collection[str]) -> None:
+    if (value := getattr(recipe, name)) not in list(choices):
+        wanted = " or ".join(map(repr, choices))
+        raise LowbitError(f"{type(recipe).__name__}: {name} must be {wanted}; got {value!r}.")
+
+
+def require_recipe(recipe: object, name: str) -> None:
+    if not isinstance(value := getattr(recipe, name), Recipe):
+        raise LowbitError(f"{type(recipe).__name__}: {name} must be a recipe; got {value!r}.")
 
 
 def _require(

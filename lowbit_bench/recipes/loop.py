@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from lowbit_bench.errors import Infeasible
+from lowbit_bench.metrics import labelled
 from lowbit_bench.models.masks import adopt_masks, weighted_layers, zero_masked_weights
 from lowbit_bench.recipes.base import Job
 from lowbit_bench.recipes.batches import Batch, Feed
@@ -74,8 +75,10 @@ class Loop:
         *,
         epochs: int,
         batch_size: int | None = None,
+        judged: Callable[[nn.Module], nn.Module] = lambda model: model,
     ) -> None:
-        self.model, self.job, self.objective = model, job, objective
+        """`judged` gives the classifier whose accuracy goes on the learning curve."""
+        self.model, self.job, self.objective, self.judged = model, job, objective, judged
         self.make_optimizer, self.epochs = make_optimizer, epochs
         self.train = Feed(job.data, job.data.train, job.device)
         self.val = Feed(job.data, job.data.val, job.device)
@@ -96,19 +99,22 @@ class Loop:
         self.layers = list(weighted_layers(self.model).values())
 
     def __iter__(self) -> Iterator[float]:
-        done = 0
         for epoch in range(1, self.epochs + 1):
-            start, losses = time.perf_counter(), []
-            for batch in self.train.shuffled(self.batch_size):
-                losses.append(self._step(batch, (done + 0.5) / self.steps))
-                done += 1
-                yield done / self.steps
-            loss = torch.stack(losses).mean().item()  # a GPU is awaited once an epoch
-            if not math.isfinite(loss):
-                raise Infeasible(f"Training diverged in epoch {epoch}: the loss is {loss}.")
-            if epoch == self.epochs:
-                refresh_batch_norm(self.model, self.train, self.batch_size)
-            self.job.report(evaluate(self.model, self.val, epoch, loss, start))
+            yield from self.epoch(epoch)
+
+    def epoch(self, epoch: int) -> Iterator[float]:
+        start, losses = time.perf_counter(), []
+        done = (epoch - 1) * self.steps // self.epochs
+        for batch in self.train.shuffled(self.batch_size):
+            losses.append(self._step(batch, (done + 0.5) / self.steps))
+            done += 1
+            yield done / self.steps
+        loss = torch.stack(losses).mean().item()  # a GPU is awaited once an epoch
+        if not math.isfinite(loss):
+            raise Infeasible(f"Training diverged in epoch {epoch}: the loss is {loss}.")
+        if epoch == self.epochs:
+            refresh_batch_norm(self.model, self.train, self.batch_size)
+        self.job.report(evaluate(self.judged(self.model), self.val, epoch, loss, start))
 
     def _step(self, batch: Batch, progress: float) -> Tensor:
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
@@ -129,7 +135,7 @@ def evaluate(model: nn.Module, val: Feed, epoch: int, loss: float, start: float)
     found = scores(model, val)
     if not found.isfinite().all():
         raise Infeasible(f"Training diverged in epoch {epoch}: the scores are not finite.")
-    predicted, true = found.argmax(1).numpy().ravel(), val.split.y.ravel()
+    predicted, true = labelled(found.numpy(), val.split.y)
     classes, confusion = found.shape[1], None
     if classes <= _MAX_CONFUSION_CLASSES:
         counts = np.bincount(true * classes + predicted, minlength=classes**2)

@@ -7,12 +7,21 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lowbit_bench.errors import LowbitError
+from lowbit_bench.metrics import IGNORED
 from lowbit_bench.models.masks import clone
 from lowbit_bench.recipes.base import Job
 from lowbit_bench.recipes.batches import Batch
 from lowbit_bench.recipes.evaluation import forward
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # of scores and labels
+
+
+def cross_entropy(scores: Tensor, labels: Tensor) -> Tensor:
+    """A batch of masks may have no labelled pixel, where torch's mean would be 0 / 0."""
+    if labels.ndim == 1:
+        return functional.cross_entropy(scores, labels)
+    total = functional.cross_entropy(scores, labels, ignore_index=IGNORED, reduction="sum")
+    return total / (labels != IGNORED).sum().clamp(min=1)
 
 
 def distillation_loss(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
@@ -28,7 +37,7 @@ class Supervised:
         self, job: Job, loss: Loss | None, temperature: float | None = None, distill: float = 0.5
     ) -> None:
         self.augment, self.temperature, self.distill = job.data.augment, temperature, distill
-        self.loss = loss or functional.cross_entropy
+        self.loss = loss or cross_entropy
         if isinstance(loss, nn.Module):  # it may hold class weights
             self.loss = clone(loss).to(job.device)
         if temperature is None:
@@ -41,11 +50,19 @@ class Supervised:
             self.teacher_scores = torch.tensor(job.teacher.train_scores, device=job.device)
 
     def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
-        x = self.augment(batch.x) if self.augment else batch.x
+        x, y = self._augmented(batch.x, batch.y)
         scores = forward(model, x)
-        loss = self.loss(scores, batch.y).mean()
+        loss = self.loss(scores, y).mean()
         if self.temperature is None:
             return loss
         with torch.no_grad():
             target = forward(self.teacher, x) if self.augment else self.teacher_scores[batch.rows]
         return torch.lerp(loss, distillation_loss(scores, target, self.temperature), self.distill)
+
+    def _augmented(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.augment:
+            return x, y
+        if y.ndim == 1:
+            return self.augment(x), y
+        both = self.augment(torch.cat([x, y[:, None].to(x.dtype)], 1))  # masks move as a channel
+        return both[:, :-1], both[:, -1].long()

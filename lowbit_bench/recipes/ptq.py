@@ -1,23 +1,20 @@
 """Post-training quantisation: a float model's weights, and ranges from a little data."""
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import torch
-from brevitas.proxy.runtime_quant import ActQuantProxyFromInjectorBase
 from torch import nn
 from torch.nn import functional
 
-from lowbit_bench.errors import LowbitError
-from lowbit_bench.models.calibration import Calibrated
-from lowbit_bench.models.masks import adopt_masks, clone, weighted_layers, zero_masked_weights
-from lowbit_bench.models.twin import float_twin, original_name
 from lowbit_bench.recipes.base import Job, Recipe, Trained
 from lowbit_bench.recipes.batches import Feed
-from lowbit_bench.recipes.calibrate import calibrate_ranges, refresh_batch_norm
+from lowbit_bench.recipes.calibrate import calibrate
+from lowbit_bench.recipes.checks import require_recipe
 from lowbit_bench.recipes.evaluation import forward
 from lowbit_bench.recipes.loop import evaluate, session
 from lowbit_bench.recipes.qat import QAT
+from lowbit_bench.recipes.stages import load_float_weights
 
 _BATCH_SIZE = 128
 
@@ -32,8 +29,7 @@ class PTQ(Recipe):
     float_recipe: Recipe = field(default_factory=QAT)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.float_recipe, Recipe):
-            raise LowbitError(f"PTQ: float_recipe must be a recipe; got {self.float_recipe!r}.")
+        require_recipe(self, "float_recipe")
 
     @property
     def needs_teacher(self) -> bool:
@@ -43,42 +39,13 @@ class PTQ(Recipe):
         return self.float_recipe.for_baseline()
 
     def fit(self, model: nn.Module, job: Job) -> Trained:
-        twin = float_twin(model)
-        if from_baseline := job.teacher and _shapes(job.teacher.model) == _shapes(twin):
-            twin = job.teacher.model
-        else:
-            twin = self.for_baseline().fit(twin, replace(job, report=lambda epoch: None)).model
+        origin = load_float_weights(model, job, self.for_baseline())
         start = time.perf_counter()
-        _copy_weights(twin, model)
         with session(model, job):
             train, val = (Feed(job.data, s, job.device) for s in (job.data.train, job.data.val))
-            _calibrate(model, train)
+            calibrate(model, train)
             job.report(evaluate(model, val, 1, _loss(model, train), start))
-        return Trained(model, {"float_weights": "baseline" if from_baseline else "own twin"})
-
-
-def _shapes(model: nn.Module) -> dict[str, torch.Size]:
-    return {name.removesuffix("_orig"): p.shape for name, p in model.named_parameters()}
-
-
-def _copy_weights(twin: nn.Module, model: nn.Module) -> None:
-    adopt_masks(model)
-    state = {}
-    for key, value in clone(twin).state_dict().items():
-        layer, dot, name = key.rpartition(".")
-        state[original_name(layer, model) + dot + name] = value
-    model.load_state_dict(state, strict=False)  # the twin has no quantisers
-    zero_masked_weights(list(weighted_layers(model).values()))
-
-
-def _calibrate(model: nn.Module, train: Feed) -> None:
-    """Only the quantisers are in training mode. Each sees what those before it have made."""
-    model.eval()
-    for module in model.modules():
-        if isinstance(module, ActQuantProxyFromInjectorBase | Calibrated):
-            module.train()
-    calibrate_ranges(model, train)
-    refresh_batch_norm(model, train, _BATCH_SIZE)
+        return Trained(model, {"float_weights": origin})
 
 
 @torch.no_grad()

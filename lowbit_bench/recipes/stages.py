@@ -1,6 +1,6 @@
 """What recipes of several stages share: a float start, parts of the data, and fine-tuning."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -10,8 +10,7 @@ from torch import nn
 
 from lowbit_bench.data.dataset import Split
 from lowbit_bench.errors import LowbitError
-from lowbit_bench.models.masks import adopt_masks, clone, weighted_layers, zero_masked_weights
-from lowbit_bench.models.twin import float_twin, original_name
+from lowbit_bench.models.twin import copy_weights, float_twin
 from lowbit_bench.recipes.base import Job, Recipe
 from lowbit_bench.recipes.loop import Loop, adam
 from lowbit_bench.recipes.losses import Supervised
@@ -25,13 +24,7 @@ def load_float_weights(model: nn.Module, job: Job, float_recipe: Recipe) -> str:
         twin = job.teacher.model
     else:
         twin = float_recipe.fit(twin, unreported(job)).model
-    adopt_masks(model)
-    state = {}
-    for key, value in clone(twin).state_dict().items():
-        layer, dot, name = key.rpartition(".")
-        state[original_name(layer, model) + dot + name] = value
-    model.load_state_dict(state, strict=False)  # the twin has no quantisers
-    zero_masked_weights(list(weighted_layers(model).values()))
+    copy_weights(twin, model)
     return "baseline" if from_baseline else "own twin"
 
 
@@ -68,17 +61,6 @@ def tuning(model: nn.Module, job: Job, epochs: int, lr: float, batch_size: int |
     """The shared loop, on the labels alone."""
     objective, optimizer = Supervised(job, None), partial(adam, lr=lr)
     return Loop(model.train(), job, objective, optimizer, epochs=epochs, batch_size=batch_size)
-
-
-def require_choice(recipe: object, name: str, choices: Collection[str]) -> None:
-    if (value := getattr(recipe, name)) not in list(choices):
-        wanted = " or ".join(map(repr, choices))
-        raise LowbitError(f"{type(recipe).__name__}: {name} must be {wanted}; got {value!r}.")
-
-
-def require_recipe(recipe: object, name: str) -> None:
-    if not isinstance(value := getattr(recipe, name), Recipe):
-        raise LowbitError(f"{type(recipe).__name__}: {name} must be a recipe; got {value!r}.")
 
 
 def finish(steps: Loop | Iterator[float]) -> None:

@@ -1,7 +1,5 @@
 """The loop that keeps the workers busy until the sweep has its trials."""
 
-import hashlib
-import json
 import logging
 import re
 import time
@@ -19,7 +17,7 @@ from lowbit_bench.search.plan import Plan
 from lowbit_bench.search.pools import Background
 from lowbit_bench.search.proposer import Proposer, as_json
 from lowbit_bench.search.space import Setting
-from lowbit_bench.search.trial import StoredTeacher, recipe_for, train
+from lowbit_bench.search.trial import StoredTeacher, recipe_for, seed_for, train
 from lowbit_bench.store.values import Outcome, Trial
 from lowbit_bench.sweep import Params
 from lowbit_bench.targets import Target
@@ -81,6 +79,8 @@ class Driver:
                 self.proposer.expect(trial.params)
             elif self.ledger.info.targets[0] in self.measurer.request_holes(trial):
                 self.proposer.expect(trial.params)
+        for child in (trial for trial in self.ledger.candidates if trial.parent is not None):
+            self.measurer.request_holes(child)
         baseline = self.ledger.baseline
         if baseline and self._load_teacher(baseline):
             self.measurer.request_holes(baseline)
@@ -132,11 +132,10 @@ class Driver:
     def _open(self, setting: Setting, number: int | None, baseline: bool = False) -> int:
         store = self.ledger.store
         if number is None:
-            seed = seed_for(self.sweep.seed, setting.params)
             number = store.start_trial(
                 self.run_id,
                 setting.params,
-                seed=seed,
+                seed=seed_for(self.sweep, setting.params),
                 distributions=as_json(setting),
                 baseline=baseline,
             )
@@ -172,9 +171,10 @@ class Driver:
     def _trained(self, number: int, outcome: Outcome | Failure) -> None:
         if isinstance(outcome, Failure):
             outcome = Outcome("failed", outcome.reason)
-        trial = self.ledger.finish(number, outcome)
+        trial, *children = self.ledger.finish(number, outcome)
         took = time.monotonic() - self.training.pop(number)
-        self.measurer.request_holes(trial)
+        for each in (trial, *children):
+            self.measurer.request_holes(each)
         if not trial.has_artifact:
             log.warning("Trial %s: %s\n%s", number, trial.reason, trial.notes.get("traceback", ""))
             self.progress.ended(trial)
@@ -201,7 +201,8 @@ class Driver:
         return self.teacher is not None
 
     def _measured(self, trial: Trial, target: Target) -> None:
-        if target.name == self.ledger.info.targets[0] and not trial.baseline:
+        asked_for = not trial.baseline and trial.parent is None
+        if asked_for and target.name == self.ledger.info.targets[0]:
             self._require_goals(trial, target)
             self._conclude(trial)
 
@@ -237,12 +238,6 @@ class Driver:
         running = [max(0.0, usual - (now - start)) for start in self.training.values()]
         whole = (waiting * usual + sum(running)) / self.workers.size
         return min(whole, max(0.0, self.deadline - now) + usual)
-
-
-def seed_for(sweep_seed: int, params: Params) -> int:
-    """The same for a setting whenever and wherever it is trained."""
-    text = json.dumps([sweep_seed, sorted(params.items())])
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:4]) >> 1
 
 
 def _kind(trial: Trial) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from lowbit_bench import units
@@ -25,16 +26,25 @@ class Ledger:
         return next((trial for trial in self.trials.values() if trial.baseline), None)
 
     @property
-    def settings(self) -> list[Trial]:
+    def candidates(self) -> list[Trial]:
         return [trial for trial in self.trials.values() if not trial.baseline]
+
+    @property
+    def settings(self) -> list[Trial]:
+        """The trials that the sweep asked for, without the children that they brought."""
+        return [trial for trial in self.candidates if trial.parent is None]
 
     def refresh(self, number: int) -> Trial:
         self.trials[number] = self.store.patiently(lambda: self.store.trial(self.name, number))
         return self.trials[number]
 
-    def finish(self, number: int, outcome: Outcome) -> Trial:
+    def finish(self, number: int, outcome: Outcome) -> list[Trial]:
+        """The trial, then its children."""
         self.store.finish_trial(self.name, number, outcome)
-        return self.refresh(number)
+        find = partial(self.store.children, self.name, number)
+        children = self.store.patiently(find) if outcome.children else []
+        self.trials |= {child.number: child for child in children}
+        return [self.refresh(number), *children]
 
     def add(self, number: int, measurements: Sequence[Measurement]) -> Trial:
         self.store.add_measurements(self.name, number, measurements)

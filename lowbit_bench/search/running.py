@@ -146,7 +146,7 @@ def _open(
     run_id = store.start_run(info, identity.provenance(sweep))
     store.save_splits(info.name, sweep.data.val, sweep.data.test)
     ledger = Ledger(store, info)
-    for trial in ledger.settings:  # the constraints or the first target may be new
+    for trial in ledger.candidates:  # the constraints or the first target may be new
         ledger.judge(trial)
     done = sum(trial.state != "running" for trial in ledger.settings)
     goals = ", ".join(f"{way} {name}" for name, way in info.objectives.items())
@@ -181,7 +181,7 @@ def _pool(
     done = sum(trial.state not in ("running", "failed") for trial in ledger.settings)
     unmeasured = sum(
         any(not records_on(trial, target.name) for target in plan.targets)
-        for trial in ledger.settings
+        for trial in ledger.candidates
     )
     tasks = max(0, plan.sweep.trials - done) + unmeasured + 1
     demand = Demand(workers, gpus_per_trial, tasks, plan.corners.most_weights)

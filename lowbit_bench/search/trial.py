@@ -1,9 +1,12 @@
 """One trial as plain functions. They need neither Ray nor SQL."""
 
+import hashlib
+import json
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from statistics import median
 
 import numpy as np
 import torch
@@ -11,6 +14,7 @@ from torch import nn
 
 from lowbit_bench import export, recipes
 from lowbit_bench.errors import Infeasible, LowbitError, Unsupported
+from lowbit_bench.graph import Graph
 from lowbit_bench.graph.onnx_model import Artifact
 from lowbit_bench.lowering import lower
 from lowbit_bench.metrics import accuracy
@@ -49,6 +53,7 @@ def train(
 
     def fit() -> Outcome:
         job = Job(sweep.data, recipes.pick_device(), seed, report=note)
+        job = replace(job, time=partial(_time, sweep, params))
         if baseline:
             return _finish(sweep, params, _fit_baseline(sweep, params, job), job, baseline=True)
         job = replace(job, teacher=_teacher(sweep, teacher) if teacher else None)
@@ -58,12 +63,15 @@ def train(
         check_lowers(sweep, params, model)
         return _finish(sweep, params, recipe.fit(model, job), job, baseline=False)
 
-    outcome = attempt(fit)
-    if isinstance(outcome, Failure):
-        state = "infeasible" if outcome.kind == "infeasible" else "failed"
-        notes = {"traceback": outcome.trace} if outcome.trace else {}
-        outcome = Outcome(state, outcome.reason, notes=notes)
-    return replace(outcome, curve=curve, hardware=hardware())
+    return replace(_as_outcome(attempt(fit)), curve=curve, hardware=hardware())
+
+
+def seed_for(sweep: Sweep, params: Params) -> int:
+    """The same for a setting whenever and wherever it is trained."""
+    if attempt(lambda: recipe_for(sweep, params).shares_seed) is True:
+        return sweep.seed
+    text = json.dumps([sweep.seed, sorted(params.items())])
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:4]) >> 1
 
 
 def build(sweep: Sweep, params: Params, seed: int) -> nn.Module:
@@ -95,6 +103,10 @@ def hardware() -> dict[str, object]:
     return host.describe() | gpu | {"threads": torch.get_num_threads(), "torch": torch.__version__}
 
 
+def _time(sweep: Sweep, params: Params, graph: Graph, x: np.ndarray) -> float:
+    return median(sweep.targets_for(params)[0].time(graph, x)[0].samples_s)
+
+
 def _fit_baseline(sweep: Sweep, params: Params, job: Job) -> Trained:
     model = _float_model(sweep, params, job.seed)
     if isinstance(sweep.baseline, nn.Module):
@@ -119,20 +131,34 @@ def _finish(sweep: Sweep, params: Params, trained: Trained, job: Job, baseline: 
     scores = recipes.predict(model, data, data.val, job.device)
     if not np.isfinite(scores).all():
         raise Infeasible("Training diverged: the scores are not finite.")
-    predicted = scores.argmax(1)
+    predicted = scores.argmax(1).astype(np.min_scalar_type(len(data.classes)))
     outcome = Outcome(
         "complete",
         trained_accuracy=accuracy(scores, data.val.y),
         notes=trained.notes,
         weights=recipes.weights_bytes(model),
-        arrays={"predicted": predicted.astype(np.min_scalar_type(len(data.classes)))},
+        arrays=trained.arrays | {"predicted": predicted},
+        children=[_child(sweep, params, *named, job) for named in trained.children.items()],
     )
     onnx_will_do = baseline or _only_onnxruntime(sweep, params)
     artifact = attempt(lambda: _artifact(sweep, model, onnx_will_do))
     if isinstance(artifact, Failure):  # the weights are kept: a baseline can still teach
-        state = "infeasible" if artifact.kind == "infeasible" else "failed"
-        return replace(outcome, state=state, reason=artifact.reason)
+        return replace(outcome, state=_as_outcome(artifact).state, reason=artifact.reason)
     return replace(outcome, artifact=artifact)
+
+
+def _child(sweep: Sweep, params: Params, name: str, trained: Trained, job: Job) -> Outcome:
+    """A child that goes wrong does not cost its parent."""
+    outcome = _as_outcome(attempt(lambda: _finish(sweep, params, trained, job, baseline=False)))
+    columns = outcome.notes.get("columns", {}) | {"variant": name}
+    return replace(outcome, notes=outcome.notes | {"columns": columns}, hardware=hardware())
+
+
+def _as_outcome(result: Outcome | Failure) -> Outcome:
+    if not isinstance(result, Failure):
+        return result
+    state = "infeasible" if result.kind == "infeasible" else "failed"
+    return Outcome(state, result.reason, notes={"traceback": result.trace} if result.trace else {})
 
 
 def _only_onnxruntime(sweep: Sweep, params: Params) -> bool:

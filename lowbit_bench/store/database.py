@@ -132,7 +132,7 @@ class Database:
     def _revision(self, connection: Connection) -> str | None:
         if tables.VERSION_TABLE not in inspect(connection).get_table_names():
             return None
-        versions = select(column("version_num")).select_from(table(tables.VERSION_TABLE))
+        versions = select(table(tables.VERSION_TABLE, column("version_num")))
         revision: str | None = connection.scalar(versions)
         if revision and revision > tables.REVISION:
             raise LowbitError(

@@ -57,7 +57,8 @@ def records(reader: "Reader", sweep: str | None) -> pd.DataFrame:
 
 def overview(reader: "Reader") -> pd.DataFrame:
     """One row for each sweep, the latest first."""
-    ended = (trials.c.sweep_id == sweeps.c.id) & ~trials.c.baseline & (trials.c.state != "running")
+    settings = (trials.c.sweep_id == sweeps.c.id) & ~trials.c.baseline & trials.c.parent.is_(None)
+    ended = settings & (trials.c.state != "running")
     query = select(
         sweeps.c.name.label("sweep"),
         sweeps.c.dataset,

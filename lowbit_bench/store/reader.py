@@ -70,6 +70,10 @@ class Reader(Database):
         with self.reading() as connection:
             return _trials(connection, self.which(connection, sweep, trial))[0]
 
+    def children(self, sweep: str, trial: int) -> list[Trial]:
+        with self.reading() as connection:
+            return _trials(connection, self.which(connection, sweep) & (trials.c.parent == trial))
+
     def run(self, sweep: str, trial: int) -> Run:
         """The run that trained a trial."""
         query = select(*_columns(runs, Run)).join(trials)
@@ -156,7 +160,8 @@ def _trials(connection: Connection, which: ColumnElement[bool]) -> list[Trial]:
     query = select(trials.c.id, *_columns(trials, Trial), HAS_ARTIFACT.label("has_artifact"))
     found = []
     for row in connection.execute(query.where(which).order_by(trials.c.number)):
-        values = row._asdict() | {"notes": row.notes or {}, "hardware": row.hardware or {}}
+        values = row._asdict()
+        values.update(notes=row.notes or {}, hardware=row.hardware or {})
         found.append(Trial(measurements=measured[values.pop("id")], **values))
     return found
 

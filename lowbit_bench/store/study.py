@@ -7,6 +7,7 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, json_to_distribution
+from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from lowbit_bench.store.goals import Constraint
@@ -23,7 +24,9 @@ def rebuild(
     Optuna numbers trials itself; ours is `user_attrs["trial"]`. The baseline is left out.
     """
     study = optuna.create_study(
-        study_name=sweep.name, directions=list(sweep.objectives.values()), sampler=sampler
+        study_name=sweep.name,
+        directions=[StudyDirection[way.upper()] for way in sweep.objectives.values()],
+        sampler=sampler,
     )
     # Optuna refuses choices that differ between trials, so all take the newest.
     newest = {name: text for trial in trials for name, text in trial.distributions.items()}

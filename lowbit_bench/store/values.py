@@ -68,6 +68,7 @@ class Outcome:
     files: dict[str, bytes] = field(default_factory=dict)  # anything else, read back by name
     hardware: dict[str, Any] = field(default_factory=dict)  # of the worker that trained it
     measurements: list[Measurement] = field(default_factory=list)
+    children: list["Outcome"] = field(default_factory=list)  # other models of the same setting
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import safetensors.numpy
-from sqlalchemy import Connection, delete, exists, func, insert, or_, select, update
+from sqlalchemy import Connection, Row, delete, exists, func, insert, or_, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from lowbit_bench.data.dataset import Split
@@ -86,7 +86,7 @@ class Store(Reader):
         parent: int | None = None,
     ) -> int:
         """Records a running trial and returns its number."""
-        row = {"run_id": run, "seed": seed, "baseline": baseline, "parent": parent}
+        row: dict[str, Any] = {"run_id": run, "seed": seed, "baseline": baseline, "parent": parent}
         row |= {"state": "running", "started_at": _now(), "params": dict(params)}
         row |= {"distributions": dict(distributions or {})}
 
@@ -121,18 +121,21 @@ class Store(Reader):
 
     def finish_trial(self, sweep: str, trial: int, outcome: Outcome) -> bool:
         """Stores all of the outcome or none. False if the trial had already finished."""
-        row, contents = _trial_row(outcome), _files(outcome)
+        parts = [(each, _trial_row(each), _files(each)) for each in (outcome, *outcome.children)]
 
         def write(connection: Connection) -> bool:
             sweep_id = self._touch(connection, sweep)
-            trial_id = self._trial_id(connection, sweep, trial)
-            unfinished = update(trials).filter_by(id=trial_id, state="running")
-            if not connection.execute(unfinished, row).rowcount:
+            own = select(trials).filter_by(id=self._trial_id(connection, sweep, trial))
+            parent = connection.execute(own).one()
+            if parent.state != "running":
                 return False
-            for name, content in contents.items():
-                _save(connection, sweep_id, trial, name, content)
-            _drop(connection, sweep_id=sweep_id, trial=trial, name="checkpoint")
-            _measure(connection, trial_id, outcome.measurements)
+            for position, (each, row, contents) in enumerate(parts):
+                number = _add_child(connection, parent) if position else trial
+                trial_id = self._trial_id(connection, sweep, number)
+                connection.execute(update(trials).filter_by(id=trial_id), row)
+                for name, content in contents.items():
+                    _save(connection, sweep_id, number, name, content)
+                _measure(connection, trial_id, each.measurements)
             return True
 
         return self._write(write)
@@ -155,10 +158,6 @@ class Store(Reader):
             connection.execute(row, _state(state, reason))
 
         self._write(write)
-
-    def save_file(self, sweep: str, trial: int | None, name: str, content: bytes) -> None:
-        """Keeps `content` with a trial, or with the sweep, in place of any file of that name."""
-        self._write(lambda c: _save(c, self._touch(c, sweep), trial, name, content))
 
     def remove(self, sweep: str) -> None:
         """Deletes a sweep, and the blobs that no other sweep uses."""
@@ -224,6 +223,15 @@ def _state(state: str, reason: str | None) -> dict[str, Any]:
     if state not in FINISHED:
         raise ValueError(f"A finished trial's state is one of {FINISHED}, not {state!r}.")
     return {"state": state, "reason": _text(reason)}
+
+
+def _add_child(connection: Connection, parent: Row[Any]) -> int:
+    last = select(func.max(trials.c.number)).filter_by(sweep_id=parent.sweep_id)
+    shared = ("sweep_id", "run_id", "seed", "baseline", "state", "started_at", "params")
+    row = {name: getattr(parent, name) for name in (*shared, "distributions")}
+    row |= {"parent": parent.number, "number": connection.execute(last).scalar_one() + 1}
+    connection.execute(insert(trials), row)
+    return row["number"]
 
 
 def _trial_row(outcome: Outcome) -> dict[str, Any]:

@@ -46,9 +46,12 @@ def under_worst_noise(plan, size):
 
 
 @seeded
-@given(staircases() | st.lists(st.integers(-5, 5), min_size=1, max_size=70).map(np.array))
-def test_plans_are_exact_under_the_worst_noise(table):
-    plan = tables.plan(table)
+@given(
+    staircases() | st.lists(st.integers(-5, 5), min_size=1, max_size=70).map(np.array),
+    st.sampled_from([2**-40, 1e-5, 0.1]),
+)
+def test_plans_are_exact_under_the_worst_noise(table, p_error):
+    plan = tables.plan(table, tables.Policy(p_error))
     wide = tables.Plan(plan.first, plan.gain, tuple(s.widened(s.bits + 1) for s in plan.steps))
     for either in (plan, wide):
         for found in under_worst_noise(either, len(table)):
@@ -58,7 +61,7 @@ def test_plans_are_exact_under_the_worst_noise(table):
 @seeded
 @given(staircases(), st.integers(2, 6), st.booleans())
 def test_rounding_only_moves_thresholds_a_little(table, bits, approximate):
-    plan = tables.plan(table, tables.Rounding(bits, approximate))
+    plan = tables.plan(table, tables.Policy(2**-40, bits, approximate))
     last = plan.steps[-1] if plan.steps else None
     reach = int(1.5 * 2**last.precision / len(last.table)) if last else 0
     x = np.arange(len(table))
@@ -71,7 +74,7 @@ def test_rounding_only_moves_thresholds_a_little(table, bits, approximate):
 
 @pytest.mark.parametrize(("values", "widths"), [(32, [4]), (128, [4, 4]), (512, [4, 4, 4])])
 def test_a_sign_needs_only_narrow_look_ups(values, widths):
-    plan = tables.plan(np.repeat([-1, 1], values // 2))
+    plan = tables.plan(np.repeat([-1, 1], values // 2), tables.Policy())
     assert [step.bits for step in plan.steps] == widths
 
 

@@ -127,13 +127,13 @@ def test_equal_content_is_stored_once_and_goes_with_its_last_sweep(db, store):
     assert [count(store, table) for table in tables.metadata.tables.values()] == [0] * 6
 
 
-def test_checkpoints_replace_each_other_and_go_at_the_finish(store, run):
-    store.start_trial(run, {}, seed=0)
-    for content in (b"first", b"second"):
-        store.save_file("demo", 0, "checkpoint", content)
-    assert (store.file("demo", 0, "checkpoint"), count(store, tables.blobs)) == (b"second", 1)
-    store.finish_trial("demo", 0, Outcome("stopped"))
-    assert count(store, tables.blobs) == 0
+def test_children_are_stored_with_their_parent_and_only_once(store, run):
+    for number in range(2):
+        store.start_trial(run, {"width": number}, seed=7)
+    outcome = Outcome("complete", children=[Outcome("complete", artifact=GRAPH), Outcome("failed")])
+    assert [store.finish_trial("demo", 0, outcome) for _ in range(2)] == [True, False]
+    found = [(t.number, t.state, t.params, t.has_artifact) for t in store.children("demo", 0)]
+    assert found == [(2, "complete", {"width": 0}, True), (3, "failed", {"width": 0}, False)]
 
 
 def test_large_splits_are_not_kept(store, run, monkeypatch):

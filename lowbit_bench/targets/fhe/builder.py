@@ -8,7 +8,7 @@ from scipy import sparse
 
 from lowbit_bench.errors import Infeasible
 from lowbit_bench.targets.fhe.circuit import Lookups, Readings
-from lowbit_bench.targets.fhe.tables import FLAT_PRICE_BITS, Plan, Step
+from lowbit_bench.targets.fhe.tables import Plan, Step
 
 MAX_WIRES = 2**18  # about an hour of look-ups on one core
 
@@ -100,12 +100,12 @@ class Builder:
         gains, firsts = np.array([(plan.gain, plan.first) for plan in plans]).T
         return (results + index.scaled(lengths == 0)).scaled(gains, firsts)
 
-    def finish(self, outputs: Indices) -> tuple[list[Lookups], Readings]:
+    def finish(self, outputs: Indices, cheap_bits: int) -> tuple[list[Lookups], Readings]:
         """Drops the look-ups that no output needs, and splits each round by width."""
         live = self._live(outputs.index)
         widths = [np.array([step.bits for step in steps]) for *_, steps in self.rounds]
         used = np.concatenate([np.zeros(self.inputs, int), *widths])[live[: self.wires]]
-        shared = used[used <= FLAT_PRICE_BITS].max()  # each width costs another set of keys
+        shared = used[used <= cheap_bits].max()  # each width costs another set of keys
 
         order, groups, start = [np.arange(self.inputs)], [], self.inputs
         for (layer, weights, constants, steps), bits in zip(self.rounds, widths, strict=True):

@@ -10,9 +10,8 @@ from lowbit_bench.targets.fhe import latency
 from lowbit_bench.targets.fhe.child import Child, local_python, remote_python
 from lowbit_bench.targets.fhe.circuit import Circuit
 from lowbit_bench.targets.fhe.runs import PATIENCE_S, Compiled, Run, compile_circuit, run_encrypted
+from lowbit_bench.targets.fhe.tables import DEFAULT_P_ERROR
 from lowbit_bench.targets.ssh.connection import Connection
-
-DEFAULT_P_ERROR = 2.0**-40
 
 
 class Device:

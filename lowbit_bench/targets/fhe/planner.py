@@ -19,9 +19,9 @@ MAX_ACCUMULATOR_BITS = 20
 MAX_TERMS = 2**24  # products in one layer
 
 
-def plan(graph: Graph, ranges: list[Range], rounding: tables.Rounding | None = None) -> Circuit:
-    """Without `rounding`, the circuit equals the reference for all values within `ranges`."""
-    return _Planner(graph, ranges, rounding).circuit()
+def plan(graph: Graph, ranges: list[Range], policy: tables.Policy) -> Circuit:
+    """Without rounding, the circuit equals the reference for all values within `ranges`."""
+    return _Planner(graph, ranges, policy).circuit()
 
 
 def _elementwise(node: ops.Node) -> bool:
@@ -41,8 +41,8 @@ def _client_steps(graph: Graph, positions: list[int]) -> Steps:
 
 
 class _Planner:
-    def __init__(self, graph: Graph, ranges: list[Range], rounding: tables.Rounding | None) -> None:
-        self.graph, self.ranges, self.rounding = graph, ranges, rounding
+    def __init__(self, graph: Graph, ranges: list[Range], policy: tables.Policy) -> None:
+        self.graph, self.ranges, self.policy = graph, ranges, policy
         self.values: dict[int, Sums] = {}
         self.widest = 1
         self.layer = "input"
@@ -77,7 +77,7 @@ class _Planner:
             [*_client_steps(graph, head[1:]), to_codes],
             size,
             grid.bits,
-            *self.build.finish(outputs),
+            *self.build.finish(outputs, self.policy.cheap_bits),
             self.layer,
             [from_codes, *_client_steps(graph, tail)],
             self.widest,
@@ -157,10 +157,11 @@ class _Planner:
         values = self.values[node.inputs[0]]
         lows, highs = (end.ravel()[taps] for end in self.ranges[node.inputs[0]])
         best, low, high = values[taps[:, 0]], lows[:, 0], highs[:, 0]
+        exact = self.policy.without_rounding()  # or the result could leave its range
         for tap in range(1, taps.shape[1]):
             ends = (lows[:, tap] - high, highs[:, tap] - low)
             lead = self._checked(Indices.of(values[taps[:, tap]] - best, *ends))
-            best += self._tabulate([lead], 1, lambda _, axes: np.maximum(axes[0], 0), None)
+            best += self._tabulate([lead], 1, lambda _, axes: np.maximum(axes[0], 0), exact)
             low, high = np.maximum(low, lows[:, tap]), np.maximum(high, highs[:, tap])
         return best
 
@@ -180,7 +181,7 @@ class _Planner:
             [self._indices(source) for source in sources],
             self.graph.types[position].shape[0],
             lambda channel, axes: evaluate(position, channel, axes),
-            self.rounding,
+            self.policy,
         )
 
     def _integer_sources(self, position: int) -> list[int]:
@@ -195,7 +196,7 @@ class _Planner:
         operands: list[Indices],
         channels: int,
         function: Callable[[int, list[np.ndarray]], np.ndarray],
-        rounding: tables.Rounding | None,
+        policy: tables.Policy,
     ) -> Sums:
         """function(channel, operands) at every position. With several operands, as in a residual
         add, each is first reduced to the cases that the function tells apart, and the cases are
@@ -209,7 +210,7 @@ class _Planner:
             values = [low + step * np.arange(count) for low, step, count in spans]
             axes = list(np.meshgrid(*values, indexing="ij"))
             table = function(channel, axes).reshape(axes[0].shape).astype(np.int64)
-            return [tables.plan(table, rounding)] if len(spans) == 1 else _packed(table, rounding)
+            return [tables.plan(table, policy)] if len(spans) == 1 else _packed(table, policy)
 
         size = len(operands[0].low)
         self.build.require_room(size)
@@ -228,7 +229,7 @@ class _Planner:
         return self.build.look_up(self.layer, index, final)
 
 
-def _packed(table: np.ndarray, rounding: tables.Rounding | None) -> list[tables.Plan]:
+def _packed(table: np.ndarray, policy: tables.Policy) -> list[tables.Plan]:
     """A plan for each axis's share of the packed index, then one for the packed table."""
     shares = []
     for axis in reversed(range(table.ndim)):
@@ -237,6 +238,6 @@ def _packed(table: np.ndarray, rounding: tables.Rounding | None) -> list[tables.
         if 2 * starts.sum() > len(starts):  # saves less than a bit, so is not worth a look-up
             starts[:] = True
         stride = math.prod(table.shape[axis + 1 :])
-        shares.append(tables.plan(stride * (np.cumsum(starts) - 1), rounding))
+        shares.append(tables.plan(stride * (np.cumsum(starts) - 1), policy))
         table = table.compress(starts, axis)
-    return [*reversed(shares), tables.plan(table.ravel())]
+    return [*reversed(shares), tables.plan(table.ravel(), policy.without_rounding())]

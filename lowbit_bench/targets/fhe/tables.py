@@ -20,12 +20,23 @@ import numpy as np
 from lowbit_bench.errors import Infeasible
 
 MAX_BITS = 8  # past this, Concrete changes to an encoding that is slower still
-FLAT_PRICE_BITS = 4  # look-ups of up to this width cost about the same
+DEFAULT_P_ERROR = 2.0**-40
 
 
-class Rounding(NamedTuple):
-    bits: int  # of the look-up that is left
+class Policy(NamedTuple):
+    """What a plan may give up."""
+
+    p_error: float = DEFAULT_P_ERROR
+    rounding_bits: int | None = None  # of the look-up that is left
     approximate: bool = False
+
+    @property
+    def cheap_bits(self) -> int:
+        """Look-ups of up to this width cost about the same, at the keys that Concrete picks."""
+        return 4 + (self.p_error >= 1e-6) + (self.p_error >= 1e-2)
+
+    def without_rounding(self) -> "Policy":
+        return Policy(self.p_error)
 
 
 @dataclass(frozen=True)
@@ -55,26 +66,27 @@ class Plan:
     steps: tuple[Step, ...] = ()
 
 
-def plan(table: np.ndarray, rounding: Rounding | None = None) -> Plan:
+def plan(table: np.ndarray, policy: Policy) -> Plan:
     """How to compute table[x] for an encrypted x in range(len(table))."""
     first, slopes = int(table[0]), np.diff(table)
     if np.all(slopes == slopes[:1]):
         return Plan(first, int(slopes[:1].sum()))
     gain = 1 if (slopes % 2).any() else 2
     codes = (table - first) // gain
-    options = [_exact(codes), _rounded(codes, rounding) if rounding else None]
+    options = [_exact(codes, policy.cheap_bits), _rounded(codes, policy)]
     if not any(options):
         raise Infeasible(
             f"its table needs a {_bits(*_reach(codes))}-bit look-up, and the widest is {MAX_BITS}. "
             "Use fewer bits, fewer inputs per neuron, or rounding_bits"
         )
-    cheapest = min(filter(None, options), key=lambda steps: sum(_price(s.bits) for s in steps))
+    chains = [steps for steps in options if steps]
+    cheapest = min(chains, key=lambda steps: sum(_price(s.bits, policy.cheap_bits) for s in steps))
     return Plan(first, gain, tuple(cheapest))
 
 
-def _price(bits: int) -> float:
+def _price(bits: int, cheap: int) -> float:
     """Rough relative times, only to choose between chains."""
-    return 1 + bits / 100 if bits <= FLAT_PRICE_BITS else 2.3 ** (bits - FLAT_PRICE_BITS)
+    return 1 + bits / 100 if bits <= cheap else 2.3 ** (bits - cheap)
 
 
 def _edges(table: np.ndarray) -> np.ndarray:
@@ -103,24 +115,24 @@ def _folded(table: np.ndarray, start: float = 0, dropped: int = 0) -> Step:
 
 
 @cache
-def _squeezes(below: int, middle: int, above: int) -> tuple[float, tuple[int, ...]]:
+def _squeezes(below: int, middle: int, above: int, cheap: int) -> tuple[float, tuple[int, ...]]:
     """The price of the cheapest exact chain, and the bits that each of its squeezes drops."""
     bits = _bits(below, middle, above)
     options: list[tuple[float, tuple[int, ...]]] = [
-        (_price(bits) if bits <= MAX_BITS else math.inf, ())
+        (_price(bits, cheap) if bits <= MAX_BITS else math.inf, ())
     ]
-    for coarse in range(FLAT_PRICE_BITS, min(bits, MAX_BITS)):
+    for coarse in range(cheap, min(bits, MAX_BITS)):
         dropped = max(1, (below + middle + above - 1).bit_length() - coarse)
         slack = 2 * 2**dropped - 2
         if slack < max(below, above):
-            price, later = _squeezes(min(below, slack), middle, min(above, slack))
-            options.append((_price(coarse) + price, (dropped, *later)))
+            price, later = _squeezes(min(below, slack), middle, min(above, slack), cheap)
+            options.append((_price(coarse, cheap) + price, (dropped, *later)))
     return min(options)
 
 
-def _exact(table: np.ndarray) -> list[Step] | None:
+def _exact(table: np.ndarray, cheap: int) -> list[Step] | None:
     below, middle, above = _reach(table)
-    price, squeezes = _squeezes(below, middle, above)
+    price, squeezes = _squeezes(below, middle, above, cheap)
     if price == math.inf:
         return None
     left, right, low, high = below, below + middle, 0, len(table) - 1
@@ -136,37 +148,37 @@ def _exact(table: np.ndarray) -> list[Step] | None:
     return [*steps, _folded(table[low : high + 1], low)]
 
 
-def _rounded(table: np.ndarray, rounding: Rounding) -> list[Step] | None:
-    """Drops as few low bits as will fit the table into `rounding.bits`."""
+def _rounded(table: np.ndarray, policy: Policy) -> list[Step] | None:
+    """Drops as few low bits as will fit the table into `policy.rounding_bits`."""
     edges, needed = _edges(table), _bits(*_reach(table))
-    if needed <= rounding.bits:
+    if policy.rounding_bits is None or needed <= policy.rounding_bits:
         return None
-    for dropped in range(needed - rounding.bits, len(table).bit_length() + 1):
+    for dropped in range(needed - policy.rounding_bits, len(table).bit_length() + 1):
         box = 2**dropped
         # Of all the places where boxes can begin, take the one that moves the thresholds least.
         phases = np.unique(edges % box)[:256]
         moved = np.abs((edges - phases[:, None] + box // 2) % box - box // 2).sum(axis=1)
         start = -int(-phases[moved.argmin()] % box)
         first, last = 0, (len(table) - 1 - start) // box
-        if rounding.approximate:  # the low bits stay in as noise, so the next box may be read
+        if policy.approximate:  # the low bits stay in as noise, so the next box may be read
             middle = start + (box - 1) / 2
             first, last = math.floor(-middle / box), math.ceil((len(table) - 1 - middle) / box)
         centres = start + box * np.arange(first, last + 1) + box // 2
         coarse = table[np.clip(centres, 0, len(table) - 1)]
-        if _bits(*_reach(coarse)) > rounding.bits:
+        if _bits(*_reach(coarse)) > policy.rounding_bits:
             continue
-        if rounding.approximate:
+        if policy.approximate:
             return [_folded(coarse, middle + first * box, dropped)]
-        return [*_truncation(start, dropped), _folded(coarse, start, dropped)]
+        return [*_truncation(start, dropped, policy.cheap_bits), _folded(coarse, start, dropped)]
     return None
 
 
-def _truncation(start: int, dropped: int) -> list[Step]:
+def _truncation(start: int, dropped: int, cheap: int) -> list[Step]:
     """Steps that take the low bits off x - start. Two look-ups clear five bits: the first finds
     the highest of them, which empties half the circle, and the second can then read the rest."""
     steps = []
-    for done in range(0, dropped, FLAT_PRICE_BITS + 1):
-        count = min(FLAT_PRICE_BITS + 1, dropped - done)
+    for done in range(0, dropped, cheap + 1):
+        count = min(cheap + 1, dropped - done)
         half = 2 ** (count - 1)
         top = np.repeat([0, half << done], max(half, 2))
         steps.append(Step(-start + (2**done / 4 if count == 1 else 0), done + count, top))

@@ -15,9 +15,9 @@ from lowbit_bench.records import Scalar, Timing
 from lowbit_bench.targets.base import Target
 from lowbit_bench.targets.fhe import client, planner
 from lowbit_bench.targets.fhe.circuit import Circuit, simulate
-from lowbit_bench.targets.fhe.device import DEFAULT_P_ERROR, Device
+from lowbit_bench.targets.fhe.device import Device
 from lowbit_bench.targets.fhe.runs import Compiled, compile_circuit
-from lowbit_bench.targets.fhe.tables import MAX_BITS, Rounding
+from lowbit_bench.targets.fhe.tables import DEFAULT_P_ERROR, MAX_BITS, Policy
 from lowbit_bench.targets.ssh.address import Address
 
 log = logging.getLogger(__name__)
@@ -94,8 +94,9 @@ class FHE(Target):
             raise LowbitError("FHE: sampled ranges need samples. Call `show(x)` first.")
         else:
             bounds = ranges.sampled(graph, self._samples)
-        rounding = Rounding(self.rounding_bits, self.approximate) if self.rounding_bits else None
-        return planner.plan(graph, bounds, rounding)
+        return planner.plan(
+            graph, bounds, Policy(self.p_error, self.rounding_bits, self.approximate)
+        )
 
     def scores(self, artifact: Artifact, x: np.ndarray) -> np.ndarray:
         """Simulated, with the circuit's rounding, wrap-around and noise."""

@@ -15,10 +15,15 @@
 #endif
 
 #ifdef __GNUC__
+#ifdef __OPTIMIZE__
 #define INLINE static inline __attribute__((always_inline, unused))
+#else /* without the optimiser to clean up, inlining only makes the build slow */
+#define INLINE static inline __attribute__((unused))
+#endif
 #define KERNEL static __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 9")
 #define ROLLED _Pragma("GCC unroll 1")
+#define UNUSED __attribute__((unused))
 #define ALIGNED __attribute__((aligned(64)))
 #define memcpy __builtin_memcpy
 #define memset __builtin_memset
@@ -28,6 +33,7 @@
 #define KERNEL static
 #define UNROLL
 #define ROLLED
+#define UNUSED
 #define ALIGNED
 #endif
 

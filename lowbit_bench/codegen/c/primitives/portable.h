@@ -4,8 +4,13 @@ typedef struct { uint32_t lane[LANES]; } vec;
 #else
 #define LOOP INLINE
 #endif
-#define EACH(value) vec r; for (int i = 0; i < LANES; i++) r.lane[i] = (uint32_t)(value); return r
-#define MASK(condition) unsigned mask = 0; for (int i = 0; i < LANES; i++) mask |= (unsigned)(condition) << i; return mask
+#if LANES > 1
+#define LANE for (int i = 0; i < LANES; i++)
+#else /* no loop: thousands of them, inlined into one kernel, take a minute to compile */
+#define LANE const int i = 0;
+#endif
+#define EACH(value) vec r; LANE r.lane[i] = (uint32_t)(value); return r
+#define MASK(condition) unsigned mask = 0; LANE mask |= (unsigned)(condition) << i; return mask
 #define U(a) (a).lane[i]
 #define I(a) (int32_t)U(a)
 #define F(a) as_float(U(a))
