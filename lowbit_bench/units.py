@@ -12,6 +12,7 @@ _QUANTITY = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?)\s*([^\d
 _SECONDS = {"ns": "1e-9", "us": "1e-6", "μs": "1e-6", "ms": "1e-3", "s": "1", "min": "60"}
 _BYTES = {"b": "1", "kb": "1e3", "mb": "1e6", "gb": "1e9", "k": "1e3", "m": "1e6", "g": "1e9"}
 _BYTES |= {"kib": str(2**10), "mib": str(2**20), "gib": str(2**30)}
+_SAVINGS = ("filters_removed", "flops_saved")
 MISSING = "-"
 
 
@@ -34,7 +35,7 @@ def parse(column: str, value: str | float) -> float:
 
 
 def is_share(column: str) -> bool:
-    return column.endswith(("accuracy", "agreement", "sparsity"))
+    return column.endswith(("accuracy", "agreement", "sparsity", "mean_iou", *_SAVINGS))
 
 
 def show(column: str, value: object) -> str:

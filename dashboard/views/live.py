@@ -17,7 +17,10 @@ MAX_REASONS = 20
 def show(store: Reader, sweep: Stored) -> None:
     trials = insights.states(sweep.frame, next(iter(sweep.info.targets), None))
     counts = trials["state"].value_counts()
-    done, asked = int(trials["finished_at"].notna().sum()), sweep.info.trials
+    done, asked = (
+        int((trials["finished_at"].notna() & trials["parent"].isna()).sum()),
+        sweep.info.trials,
+    )
     now = "This page updates by itself." if sweep.running else "No driver is running."
     st.progress(min(1.0, done / max(1, asked)), f"{done:,} of {asked:,} trials. {now}")
     states = ["running", *FINISHED]

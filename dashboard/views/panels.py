@@ -12,6 +12,7 @@ from dashboard import widgets
 from dashboard.sweeps import Stored
 from lowbit_bench import units
 from lowbit_bench.analysis import pictures, wording
+from lowbit_bench.charts import recipes
 from lowbit_bench.charts import sweep as sweep_charts
 from lowbit_bench.charts import trial as charts
 from lowbit_bench.graph import Graph
@@ -31,6 +32,7 @@ def show(store: Reader, sweep: Stored, trial: Trial, measurement: Measurement | 
         widgets.table(pd.DataFrame(cells))
     panels = [
         *_training(store, sweep, trial),
+        *_learned(store, sweep, trial),
         *_costs(layers, trial, measurement),
         *(_pictures(store, sweep, trial) if len(layers) else ()),
     ]
@@ -66,6 +68,19 @@ def _confusion(epochs: list[Epoch], classes: list[str], trial: int) -> None:
         )
     with place:
         widgets.chart(charts.confusion(np.array(epochs[at].confusion), classes), "confusion")
+
+
+def _learned(store: Reader, sweep: Stored, trial: Trial) -> Iterator[Panel]:
+    if search := trial.notes.get("dnas"):
+        note = "Each block's likeliest precision. The paler, the less certain."
+        yield _chart("DNAS choices as the temperature falls", recipes.dnas_choices(search), note)
+    arrays = store.arrays(sweep.name, trial.number)
+    if "embedding" in arrays:
+        points, labels = arrays["embedding"], arrays["embedding_labels"]
+        figure = recipes.embedding(points, labels, sweep.info.classes)
+        yield _chart("Embedding", figure, "The encoder's features of validation images, by t-SNE.")
+    if "temperatures" in arrays:
+        yield _chart("Learned temperatures", recipes.temperatures(arrays["temperatures"]))
 
 
 def _costs(layers: pd.DataFrame, trial: Trial, measurement: Measurement | None) -> Iterator[Panel]:

@@ -47,7 +47,7 @@ def to_optuna(sweep: "str | Sweep", db: Db = None) -> "optuna.Study":
 
 
 def name_of(sweep: Any) -> str:
-    name = getattr(sweep, "name", sweep)
+    name = getattr(sweep, "stored_name", sweep)
     if not isinstance(name, str):
         raise LowbitError("Give the sweep's name, as `lowbit-bench results` lists it.")
     return name

@@ -15,6 +15,10 @@ _TITLES = {
     "input_bytes": "Input size",
     "output_bytes": "Output size",
     "lookups": "Look-ups",
+    "lookup_bits": "Look-up bits",
+    "flops_saved": "FLOPs saved",
+    "mean_iou": "Mean IoU",
+    "test_mean_iou": "Test mean IoU",
     "macs": "MACs",
     "bit_ops": "Bit-operations",
     "latency_p90_s": "Latency p90",
@@ -27,6 +31,7 @@ MARKS = {
     "provisional": "timed while other trials trained",
     "disagrees": "its predictions differ from the PyTorch model's on more than 0.1% of samples",
 }
+_NOTED = ["target", "variant", "parent", *MARKS]
 Record: TypeAlias = pd.Series | Mapping[Any, Any]
 
 
@@ -85,7 +90,7 @@ def _headed(
     rows = without_baseline_params(rows)
     names = dict.fromkeys(["trial", *columns, *param_columns(rows)])
     cells, headings = [cells_of(name, rows[name]) for name in names], [title(n) for n in names]
-    notes = [_note(record) for record in rows[["target", *MARKS]].to_dict("records")]
+    notes = [_note(record) for record in rows.filter(_NOTED).to_dict("records")]
     if any(notes):
         cells, headings = [*cells, notes], [*headings, "Note"]
     # A parameter or a metric may be named as one of our own headings.
@@ -114,6 +119,7 @@ def differences(record: Record, baseline: Record) -> dict[str, str]:
 
 
 def _note(record: Record) -> str:
-    return ", ".join(
-        f"float on {record['target']}" if m == "baseline" else m for m in marks(record)
-    )
+    notes = [f"float on {record['target']}" if m == "baseline" else m for m in marks(record)]
+    if isinstance(variant := record.get("variant"), str):
+        notes.insert(0, f"{variant} of trial {record['parent']}")
+    return ", ".join(notes)

@@ -2,6 +2,7 @@
 
 import html
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from lowbit_bench.analysis import insights, wording
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"]
 BLUE, ORANGE, ACCENT, GREY = COLOURS[0], COLOURS[1], COLOURS[5], "#8a8f99"
 RAMP = sample_colorscale("Viridis", np.linspace(0.27, 0.93, 9).tolist())
+_SHAPES = ["circle", "x", "square-open", "triangle-up"]
 CONFIG = {"displaylogo": False, "modeBarButtonsToRemove": ["select2d", "lasso2d"]}
 
 
@@ -34,6 +36,18 @@ def figure(height: int, **layout: Any) -> go.Figure:
     margin = {"l": 10, "r": 10, "t": 30, "b": 10}
     defaults = {"height": height, "legend": legend, "margin": margin, "hovermode": "closest"}
     return go.Figure(layout=defaults | layout)
+
+
+def add_classes(
+    figure: go.Figure, points: np.ndarray, labels: np.ndarray, classes: Sequence[str]
+) -> go.Figure:
+    """2-D samples by class. When the colours run out, the shape changes."""
+    for position in np.unique(labels).tolist():
+        x, y = points[labels == position].T
+        shape = _SHAPES[position // len(COLOURS) % len(_SHAPES)]
+        marker = {"color": colour(position), "symbol": shape, "size": 5}
+        figure.add_scatter(x=x, y=y, mode="markers", marker=marker, name=text(classes[position]))
+    return figure
 
 
 class Axis:

@@ -131,9 +131,4 @@ def boundary(
         hoverinfo="skip",
     )
     some = np.random.default_rng(0).permutation(len(val))[:_MAX_POINTS]
-    points, labels = val.x[some].reshape(-1, 2), val.y[some]
-    for position, name in enumerate(classes):
-        x, y = points[labels == position].T
-        marker = {"color": style.colour(position), "size": 5}
-        figure.add_scatter(x=x, y=y, mode="markers", marker=marker, name=text(name))
-    return figure
+    return style.add_classes(figure, val.x[some].reshape(-1, 2), val.y[some], classes)

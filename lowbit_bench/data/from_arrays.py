@@ -45,7 +45,7 @@ def arrays(
             samples[part], labels[part] = _checked(pair, part)
     labels, names = encode_labels(labels, classes)
     splits = {
-        part: Split(_take(samples[source], rows, source), labels[source][rows])
+        part: Split(take(samples[source], rows, source), labels[source][rows])
         for part, (source, rows) in plan_splits(labels, val, test, groups).items()
     }
     return assemble(name, splits, names, normalize, augment)
@@ -72,7 +72,7 @@ def _checked(pair: Any, part: str) -> tuple[np.ndarray, np.ndarray]:
     return (x[:, None] if x.ndim == 1 else x), y
 
 
-def _take(x: np.ndarray, rows: np.ndarray, part: str) -> np.ndarray:
+def take(x: np.ndarray, rows: np.ndarray, part: str) -> np.ndarray:
     """Copies rows piece by piece, so `x` may be mapped from a file that is larger than memory."""
     dtype = np.dtype(np.uint8 if x.dtype == np.uint8 else np.float32)
 

@@ -23,7 +23,7 @@ from lowbit_bench.data.splitting import (
 )
 from lowbit_bench.errors import LowbitError
 
-_SPLIT_FOLDERS = {
+SPLIT_FOLDERS = {
     "train": "train",
     "training": "train",
     "val": "val",
@@ -65,7 +65,7 @@ def image_folder(
     require_apart(members)
     plan = plan_splits(labels, given["val"], given["test"], members.get("train"))
 
-    decoder = _Decoder(files["train"], size, mode)
+    decoder = Decoder(files["train"], size, mode)
     splits = {
         part: Split(decoder.read([files[source][i] for i in rows]), labels[source][rows])
         for part, (source, rows) in plan.items()
@@ -76,12 +76,12 @@ def image_folder(
 def _locate_sets(root: Path, val: object, test: object) -> dict[str, Any]:
     """For each split, its folder or its share of the training folder."""
     found = {
-        _SPLIT_FOLDERS[entry.name.lower()]: Path(entry.path)
-        for entry in _entries(root)
-        if entry.name.lower() in _SPLIT_FOLDERS and entry.is_dir()
+        SPLIT_FOLDERS[entry.name.lower()]: Path(entry.path)
+        for entry in visible_entries(root)
+        if entry.name.lower() in SPLIT_FOLDERS and entry.is_dir()
     }
     # Without subfolders, "train" is a class: the vehicle.
-    if "train" not in found or not any(entry.is_dir() for entry in _entries(found["train"])):
+    if "train" not in found or not any(entry.is_dir() for entry in visible_entries(found["train"])):
         found = {"train": root}
     asked = {part: value for part, value in {"val": val, "test": test}.items() if value is not None}
     return {"train": root, "val": DEFAULT_SHARE, "test": DEFAULT_SHARE} | found | asked
@@ -91,12 +91,12 @@ def _list_images(folder: Path) -> tuple[list[str], np.ndarray]:
     files: list[str] = []
     labels: list[str] = []
     left_out: list[str] = []
-    for entry in _entries(folder):
+    for entry in visible_entries(folder):
         if not entry.is_dir():
             left_out.append(entry.path)
             continue
         before = len(files)
-        for file in _walk(entry.path):
+        for file in walk(entry.path):
             (files if file.lower().endswith(pixels.SUFFIXES) else left_out).append(file)
         if len(files) == before:
             raise LowbitError(f"{entry.path} holds no images ({' '.join(pixels.SUFFIXES)}).")
@@ -113,15 +113,15 @@ def _list_images(folder: Path) -> tuple[list[str], np.ndarray]:
     return files, np.array(labels)
 
 
-def _walk(folder: str) -> Iterator[str]:
-    for entry in _entries(folder):
+def walk(folder: str) -> Iterator[str]:
+    for entry in visible_entries(folder):
         if entry.is_dir():
-            yield from _walk(entry.path)
+            yield from walk(entry.path)
         else:
             yield entry.path
 
 
-def _entries(folder: str | Path) -> list[os.DirEntry[str]]:
+def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
     """Sorted, without hidden and system files."""
     try:
         with os.scandir(folder) as entries:
@@ -131,7 +131,7 @@ def _entries(folder: str | Path) -> list[os.DirEntry[str]]:
     return sorted(shown, key=lambda entry: entry.name)
 
 
-class _Decoder:
+class Decoder:
     """Decodes lists of files to one shape, which the training images and the options decide."""
 
     def __init__(self, training: list[str], size: Any, mode: str | None) -> None:

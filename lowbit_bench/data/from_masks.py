@@ -11,7 +11,7 @@ from lowbit_bench.data import mapped, pixels
 from lowbit_bench.data.assemble import Normalize, assemble
 from lowbit_bench.data.augment import Augment, Crop, Flip
 from lowbit_bench.data.dataset import Dataset, Split
-from lowbit_bench.data.from_images import _SPLIT_FOLDERS, _Decoder, _entries
+from lowbit_bench.data.from_images import SPLIT_FOLDERS, Decoder, visible_entries
 from lowbit_bench.data.splitting import DEFAULT_SHARE, is_share, plan_splits, require_apart
 from lowbit_bench.errors import LowbitError
 from lowbit_bench.metrics import IGNORED
@@ -55,7 +55,7 @@ def segmentation_folder(
     one_class = {part: np.zeros(len(pairs), np.int64) for part, pairs in sets.items()}
     plan = plan_splits(one_class, given["val"], given["test"], members.get("train"))
 
-    decoder = _Decoder([image for image, _ in sets["train"]], size, mode)
+    decoder = Decoder([image for image, _ in sets["train"]], size, mode)
     chosen = {part: [sets[source][i] for i in rows] for part, (source, rows) in plan.items()}
     x = {part: decoder.read([image for image, _ in pairs]) for part, pairs in chosen.items()}
     masks = {part: _read_masks(pairs, x[part].shape[2:]) for part, pairs in chosen.items()}
@@ -67,17 +67,17 @@ def segmentation_folder(
 
 
 def _find_sets(root: Path) -> dict[str, Pairs]:
-    folders = {entry.name: Path(entry.path) for entry in _entries(root) if entry.is_dir()}
+    folders = {entry.name: Path(entry.path) for entry in visible_entries(root) if entry.is_dir()}
     if {"JPEGImages", "SegmentationClass"} <= folders.keys():
         return _voc_sets(root)
     sets = {
-        _SPLIT_FOLDERS[name.lower()]: (
+        SPLIT_FOLDERS[name.lower()]: (
             _pairs(folder, folders[f"{name}annot"])
             if f"{name}annot" in folders
             else _pairs_in(folder)
         )
         for name, folder in folders.items()
-        if name.lower() in _SPLIT_FOLDERS
+        if name.lower() in SPLIT_FOLDERS
     }
     return sets if "train" in sets else sets | {"train": _pairs_in(root)}
 
@@ -114,7 +114,7 @@ def _pairs(image_folder: Path, mask_folder: Path, stems: list[str] | None = None
 
 def _by_stem(folder: Path) -> dict[str, str]:
     files: dict[str, str] = {}
-    for entry in _entries(folder):
+    for entry in visible_entries(folder):
         if entry.name.lower().endswith(pixels.SUFFIXES):
             if (stem := Path(entry.name).stem) in files:
                 raise LowbitError(f"{files[stem]} and {entry.name} differ only in their suffix.")
@@ -132,7 +132,7 @@ def _read_masks(pairs: Pairs, size: tuple[int, ...]) -> np.ndarray:
 
 def _decode_mask(image: str, file: str, size: tuple[int, ...]) -> np.ndarray:
     ((wanted, _),) = pixels.survey([image])[0].items()
-    with pixels._opened(file) as mask:
+    with pixels.opened(file) as mask:
         if mask.format == "JPEG" or len(mask.getbands()) > 1 or mask.mode == "F":
             raise LowbitError(
                 f"{file} is a {mask.mode} {mask.format} file. A mask holds one exact whole number "

@@ -22,7 +22,7 @@ def survey(files: Sequence[str]) -> tuple[Counter[tuple[int, int]], str]:
     sizes: Counter[tuple[int, int]] = Counter()
     modes = set()
     for file in files:
-        with _opened(file) as image:
+        with opened(file) as image:
             sideways = (
                 "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
             )
@@ -32,7 +32,7 @@ def survey(files: Sequence[str]) -> tuple[Counter[tuple[int, int]], str]:
 
 
 def decode(file: str, mode: str, size: tuple[int, int]) -> np.ndarray:
-    with _opened(file) as image:
+    with opened(file) as image:
         ImageOps.exif_transpose(image, in_place=True)
         return to_array(image, mode, size)
 
@@ -58,7 +58,7 @@ def to_array(image: Image.Image, mode: str, size: tuple[int, int]) -> np.ndarray
 
 
 @contextmanager
-def _opened(file: str) -> Iterator[Image.Image]:
+def opened(file: str) -> Iterator[Image.Image]:
     try:
         with Image.open(file, formats=_FORMATS) as image:
             yield image

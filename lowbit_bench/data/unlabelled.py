@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from lowbit_bench.data import mapped, pixels
 from lowbit_bench.data.dataset import Dataset, Split
-from lowbit_bench.data.from_arrays import _take
-from lowbit_bench.data.from_images import _Decoder, _walk
+from lowbit_bench.data.from_arrays import take
+from lowbit_bench.data.from_images import Decoder, walk
 from lowbit_bench.errors import LowbitError
 
 NO_LABEL = -1
@@ -48,17 +48,17 @@ def _checked(images: ArrayLike, data: Dataset) -> np.ndarray:
             f"The unlabelled samples must be {like.dtype} of shape {data.shape}, like the training "
             f"samples; got an array of {x.dtype} and shape {x.shape}."
         )
-    return x if x.dtype == np.uint8 else _take(x, np.arange(len(x)), "unlabelled")
+    return x if x.dtype == np.uint8 else take(x, np.arange(len(x)), "unlabelled")
 
 
 def _decoded(folder: str | Path, data: Dataset) -> np.ndarray:
     if data.train.x.dtype != np.uint8 or len(data.shape) != 3 or data.shape[0] not in (1, 3):
         raise LowbitError(f"{data.name} holds no grey or RGB bytes. Give the images as an array.")
     root = str(Path(folder).expanduser().resolve())
-    files = [file for file in _walk(root) if file.lower().endswith(pixels.SUFFIXES)]
+    files = [file for file in walk(root) if file.lower().endswith(pixels.SUFFIXES)]
     if not files:
         raise LowbitError(f"{root} holds no images ({' '.join(pixels.SUFFIXES)}).")
-    return _Decoder(files, data.shape[1:], "L" if data.shape[0] == 1 else "RGB").read(files)
+    return Decoder(files, data.shape[1:], "L" if data.shape[0] == 1 else "RGB").read(files)
 
 
 def _hashes(x: np.ndarray) -> Iterator[bytes]:

@@ -123,6 +123,9 @@ def _weights(store: Reader, sweep: str, trial: Trial) -> dict[str, bytes]:
     }
     if trial.baseline:
         note = _LOADING.format(build=f"lb.models.float_twin({_BUILD})") + _OWN_BASELINE
+    elif bits := trial.notes.get("bits"):  # DNAS chose the quantisers
+        facts["bits"] = bits
+        note = _LOADING.format(build=f'lb.models.with_precisions({_BUILD}, trial["bits"])')
     else:
         note = _LOADING.format(build=_BUILD)
     return {

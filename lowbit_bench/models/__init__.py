@@ -4,6 +4,7 @@ from lowbit_bench.models.blocks import activation, conv2d, linear
 from lowbit_bench.models.cnns import cnv, convnet, mobilenet, resnet, vgg16
 from lowbit_bench.models.convert import quantize
 from lowbit_bench.models.dense import mlp
+from lowbit_bench.models.dorefa import with_precisions
 from lowbit_bench.models.layers import BitPlanes
 from lowbit_bench.models.segmenters import fcn32s, segnet
 from lowbit_bench.models.twin import float_twin
@@ -23,4 +24,5 @@ __all__ = [
     "resnet",
     "segnet",
     "vgg16",
+    "with_precisions",
 ]

@@ -27,8 +27,8 @@ from lowbit_bench.models.tracing import (
 
 BitsByLayer = Bits | Mapping[str, Bits]
 
-_GEOMETRY = ["in_features", "out_features", "in_channels", "out_channels", "kernel_size"]
-_GEOMETRY += ["stride", "padding", "dilation", "groups", "padding_mode"]
+GEOMETRY = ["in_features", "out_features", "in_channels", "out_channels", "kernel_size"]
+GEOMETRY += ["stride", "padding", "dilation", "groups", "padding_mode"]
 _CENTRED = {"linear", "conv", "batchnorm", "hardtanh", "tanh"}  # their results take both signs
 _DROPOUTS = {
     functional.dropout: nn.Dropout,
@@ -52,7 +52,7 @@ def quantize(
     """
     if any(isinstance(module, QuantLayerMixin) for module in model.modules()):
         raise LowbitError("quantize takes a float model, but this one has Brevitas layers.")
-    traced = _traced(model)
+    traced = traced_copy(model)
     calls = [node for node in traced.graph.nodes if type(module_of(node)) in QUANTIZED]
     names = [str(node.target) for node in calls]
     weights, reads = _by_layer(weight_bits, names), _by_layer(act_bits, names)
@@ -65,7 +65,7 @@ def quantize(
     return traced.train(model.training)
 
 
-def _traced(model: nn.Module) -> fx.GraphModule:
+def traced_copy(model: nn.Module) -> fx.GraphModule:
     if type(model) in QUANTIZED:
         model = nn.Sequential(model)
     traced = trace(clone(model))
@@ -94,7 +94,7 @@ def _by_layer(bits: BitsByLayer, names: list[str]) -> dict[str, int | None]:
 
 def _quantize_weights(model: nn.Module, name: str, bits: int) -> None:
     plain: Any = model.get_submodule(name)
-    options = {key: getattr(plain, key) for key in _GEOMETRY if hasattr(plain, key)}
+    options = {key: getattr(plain, key) for key in GEOMETRY if hasattr(plain, key)}
     layer: Any = weighted(type(plain), bits, **options).to(plain.weight.device)
     model.set_submodule(name, layer)
     layer.weight, layer.bias = plain.weight, plain.bias  # keeps frozen and tied parameters so

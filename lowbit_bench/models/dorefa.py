@@ -9,15 +9,15 @@ from torch import Tensor, fx, nn
 from lowbit_bench.errors import LowbitError
 from lowbit_bench.models import branches
 from lowbit_bench.models.blocks import QUANTIZED, checked, quantizer
-from lowbit_bench.models.convert import _GEOMETRY, _traced
+from lowbit_bench.models.convert import GEOMETRY, traced_copy
 from lowbit_bench.models.masks import set_mask
 from lowbit_bench.models.quantizers import (
     Quantized,
     Quantizer,
     RangeQuantizer,
+    StraightThrough,
     Weight,
-    _inside,
-    _Replace,
+    where_inside,
 )
 from lowbit_bench.models.twin import float_twin
 
@@ -43,7 +43,12 @@ class DoReFaQuantizer(Quantizer):
         levels = self._levels(squashed.detach())
         scale = (levels * weight.detach()).sum() / levels.square().sum().clamp(min=0.25)
         scale = scale.clamp(min=1e-12)
-        return _Replace.apply(squashed, levels * scale), scale, self.zero_point, self.bit_width
+        return (
+            StraightThrough.apply(squashed, levels * scale),
+            scale,
+            self.zero_point,
+            self.bit_width,
+        )
 
     def _levels(self, x: Tensor) -> Tensor:
         if self.bits == 1:
@@ -66,9 +71,9 @@ class _Clip(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
         (steps,) = ctx.saved_tensors
-        ends = steps.clamp(*ctx.bounds).sub_(_inside(steps, steps, *ctx.bounds))
+        ends = steps.clamp(*ctx.bounds).sub_(where_inside(steps, steps, *ctx.bounds))
         return (
-            _inside(grad, steps, *ctx.bounds),
+            where_inside(grad, steps, *ctx.bounds),
             ends.mul_(grad).sum(dtype=torch.float32),
             None,
             None,
@@ -97,10 +102,10 @@ def precision(bits: Any) -> Precision:
 
 
 def float_graph(model: nn.Module) -> fx.GraphModule:
-    return _traced(float_twin(model))
+    return traced_copy(float_twin(model))
 
 
-def dorefa(model: nn.Module, bits: Any) -> nn.Module:
+def with_precisions(model: nn.Module, bits: Any) -> nn.Module:
     """A copy of the model with DoReFa and PACT as its only quantisers.
 
     `bits` is one precision for all layers but the first and last, or {layer: precision}, where a
@@ -133,7 +138,7 @@ def _quantize(model: fx.GraphModule, name: str, bits: Precision) -> None:
 
 def _quantize_weights(model: nn.Module, name: str, bits: int) -> None:
     plain: Any = model.get_submodule(name)
-    options = {key: getattr(plain, key) for key in _GEOMETRY if hasattr(plain, key)}
+    options = {key: getattr(plain, key) for key in GEOMETRY if hasattr(plain, key)}
     layer: Any = QUANTIZED[type(plain)](**options, weight_quant=_DoReFa.let(bits=bits))
     model.set_submodule(name, layer.to(plain.weight.device))
     layer.weight, layer.bias = plain.weight, plain.bias

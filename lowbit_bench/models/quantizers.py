@@ -22,12 +22,12 @@ _TOP_LEVEL = {1: 0.64, 2: 1.0, 3: 1.6, 4: 2.2}
 _TINY = 1e-12
 
 
-def _inside(values: Tensor, x: Tensor, low: float, high: float) -> Tensor:
+def where_inside(values: Tensor, x: Tensor, low: float, high: float) -> Tensor:
     """`values` where low < x < high, else 0, in one pass."""
     return torch.ops.aten.hardtanh_backward(values, x, low, high)
 
 
-class _Replace(torch.autograd.Function):
+class StraightThrough(torch.autograd.Function):
     """Gives `value`, and passes its gradient to `latent` unchanged."""
 
     @staticmethod
@@ -49,7 +49,7 @@ class _Sign(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         (x,) = ctx.saved_tensors
-        return _inside(grad, x, -ctx.window, ctx.window), None
+        return where_inside(grad, x, -ctx.window, ctx.window), None
 
 
 class _Round(torch.autograd.Function):
@@ -68,10 +68,10 @@ class _Round(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
         steps, rounded = ctx.saved_tensors
-        excess = _inside(steps, steps, *ctx.bounds).sub_(rounded).mul_(grad)
+        excess = where_inside(steps, steps, *ctx.bounds).sub_(rounded).mul_(grad)
         # Half-precision floats would overflow in the sum; bfloat16 does not, and is quicker kept.
         total = excess.sum(dtype=torch.float32 if excess.dtype == torch.float16 else None)
-        return _inside(grad, steps, *ctx.bounds), -total.float(), None, None
+        return where_inside(grad, steps, *ctx.bounds), -total.float(), None, None
 
 
 class Quantizer(nn.Module):
@@ -106,7 +106,7 @@ class WeightQuantizer(Quantizer):
             value = torch.copysign(scale, latent)
         else:
             value = (latent / scale).clamp_(-self.top, self.top).round_().mul_(scale)
-        return _Replace.apply(weight, value), scale, self.zero_point, self.bit_width
+        return StraightThrough.apply(weight, value), scale, self.zero_point, self.bit_width
 
     def _scale(self, weight: Tensor) -> Tensor:
         axes = tuple(range(1, weight.ndim))

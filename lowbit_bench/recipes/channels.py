@@ -22,10 +22,10 @@ def prune_channels(model: nn.Module, example: Tensor, share: float) -> dict[str,
     before = {name: len(layer.weight) for name, layer in weighted_layers(model).items()}
     channels = Channels(model, example)
     cuts = [channels.cut(channels.weakest(group, share)) for group in channels.groups.values()]
-    if not _runs(model, example, cuts):
+    if not still_runs(model, example, cuts):
         # A size written into forward(), as in x.view(-1, 400), pins the layer before it.
-        cuts = [cut for cut in cuts if _runs(model, example, [cut])]
-    if not cuts or not _runs(model, example, cuts):
+        cuts = [cut for cut in cuts if still_runs(model, example, [cut])]
+    if not cuts or not still_runs(model, example, cuts):
         raise Infeasible("The model has no hidden layer whose channels can be removed.")
     remove_channels(model, cuts)
     return {name: [len(m.weight), before[name]] for name, m in weighted_layers(model).items()}
@@ -115,7 +115,7 @@ def _kept(size: int, dropped: set[int]) -> list[int]:
 
 
 @torch.no_grad()
-def _runs(model: nn.Module, example: Tensor, cuts: list[Cut]) -> bool:
+def still_runs(model: nn.Module, example: Tensor, cuts: list[Cut]) -> bool:
     """Whether a copy with these cuts still gives scores of the same shape."""
     trial = clone(model).eval()
     shape = forward(trial, example).shape

@@ -36,8 +36,16 @@ def prefer_channels_last(model: nn.Module, example: Tensor) -> None:
     with _ViewWatch() as watch:
         model.eval()(example)
     model.train()
-    if not watch.viewed:
-        set_layout(model, torch.channels_last)
+    unsafe = watch.viewed or any(map(_overruns_in_channels_last, model.modules()))
+    set_layout(model, torch.contiguous_format if unsafe else torch.channels_last)
+
+
+def _overruns_in_channels_last(layer: nn.Module) -> bool:
+    """oneDNN writes past a buffer for the weight gradient of a strided 1 x 1 convolution that has
+    fewer inputs than a vector has lanes: https://github.com/uxlfoundation/oneDNN/issues/6035."""
+    if not isinstance(layer, nn.Conv2d) or layer.weight.is_cuda:
+        return False
+    return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.weight.shape[1] < 16
 
 
 class _ViewWatch(TorchFunctionMode):

@@ -18,7 +18,7 @@ from lowbit_bench.search.failures import attempt
 from lowbit_bench.search.measurer import Measurer
 from lowbit_bench.targets import Target
 
-_LOGGERS = ("lowbit_bench", "optuna", "ray", "py.warnings", "torch.onnx", "onnxscript", "onnx_ir")
+_LOGGERS = ("lowbit_bench", "optuna", "ray", "py.warnings", "torch.onnx")
 _CLOSING_S = 2.0
 
 

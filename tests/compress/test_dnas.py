@@ -19,9 +19,9 @@ from lowbit_bench.models.dorefa import (
     SKIP,
     DoReFaQuantizer,
     PACTQuantizer,
-    dorefa,
     float_graph,
     precision,
+    with_precisions,
 )
 from lowbit_bench.models.masks import clone
 from lowbit_bench.recipes import Job, load_weights, weights_bytes
@@ -104,7 +104,7 @@ def test_supernet_at_one_choice_is_that_architecture(make, per_block, random):
     mixture = Mixture(blocks, CPU)
     mixture.shares = torch.eye(len(CANDIDATES))[columns]
     outputs = []
-    for net in (dorefa(model, bits), supernet(model, blocks, mixture)):
+    for net in (with_precisions(model, bits), supernet(model, blocks, mixture)):
         torch.manual_seed(0)  # of dropout
         outputs.append(net.train()(x))
     torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
@@ -112,7 +112,7 @@ def test_supernet_at_one_choice_is_that_architecture(make, per_block, random):
 
 @pytest.mark.parametrize("bits", [1, (2, 4), (3, 3), 7, (8, 8)])
 def test_each_width_lowers_at_that_width(bits):
-    model = dorefa(trained_resnet(), bits)
+    model = with_precisions(trained_resnet(), bits)
     model.train()(digits().normalize(torch.tensor(digits().train.x[:256])))
     layers = layer_costs(lower(model, digits()))
     assert [(c.weight_bits, c.input_bits) for c in layers] == [
@@ -122,11 +122,11 @@ def test_each_width_lowers_at_that_width(bits):
 
 
 def test_skipping():
-    skipped = dorefa(tiny_resnet(), {"block1_1.conv1": 0, "block1_1.conv2": 0})
+    skipped = with_precisions(tiny_resnet(), {"block1_1.conv1": 0, "block1_1.conv2": 0})
     assert not [c for c in layer_costs(lower(skipped, digits())) if "block1_1" in c.name]
     for bits in ({"block1_1.conv1": 0}, {"conv1": 0}):
         with pytest.raises(LowbitError, match="only whole residual branches"):
-            dorefa(tiny_resnet(), bits)
+            with_precisions(tiny_resnet(), bits)
 
 
 @cache
@@ -176,7 +176,9 @@ def test_samples_and_record():
     assert trained.notes["bits"]["block1_1.conv1"] == block["candidates"][np.argmax(row)]
     for each in models:
         assert each.notes["bits"]["conv1"] == each.notes["bits"]["classifier"] == [32, 32]
-        again = load_weights(dorefa(tiny_resnet(), each.notes["bits"]), weights_bytes(each.model))
+        again = load_weights(
+            with_precisions(tiny_resnet(), each.notes["bits"]), weights_bytes(each.model)
+        )
         assert accuracy(again) == accuracy(each.model)
 
 

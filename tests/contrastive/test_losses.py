@@ -38,21 +38,30 @@ def value_and_gradient(loss, views, rows):
     return value, *torch.autograd.grad(value, views)
 
 
+@pytest.fixture
+def dtype(request):
+    torch.set_default_dtype(request.param)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
 def assert_close(ours, theirs):
     torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("learned", [False, True])
 @pytest.mark.parametrize(
-    ("temperature", "options", "batch"),
+    ("temperature", "options", "batch", "dtype"),
     [
-        (0.5, PUBLISHED, 16),
-        (0.1, ORACLE_DEFAULTS, 8),
-        (0.9, {"gamma": 0.3, "rho": 2.0, "eta": 0.1, "beta": 0.5}, 4),  # meets both bounds
-        (0.2, PUBLISHED | {"gamma": 1.0}, 48),
+        (0.5, PUBLISHED, 16, torch.float32),
+        (0.1, ORACLE_DEFAULTS, 8, torch.float32),
+        (0.2, PUBLISHED | {"gamma": 1.0}, 48, torch.float32),
+        # Steps this large meet both bounds, and magnify float32's rounding past 1e-5.
+        (0.9, {"gamma": 0.3, "rho": 2.0, "eta": 0.1, "beta": 0.5}, 4, torch.float64),
     ],
+    indirect=["dtype"],
 )
-def test_200_steps_match_libauc(learned, temperature, options, batch):
+def test_200_steps_match_libauc(learned, temperature, options, batch, dtype):
     theirs = oracle(temperature, enable_isogclr=learned, **options)
     ours = ISogCLR(SAMPLES, temperature, bounds=BOUNDS, **options)
     ours = ours if learned else SogCLR(SAMPLES, temperature, options["gamma"])
@@ -100,12 +109,13 @@ def test_simclr_follows_its_definition(count, temperature, seed):
 @given(st.integers(2, 6), st.floats(0.005, 2), st.integers(0, 99))
 @settings(derandomize=True, deadline=None, max_examples=20)
 def test_the_temperature_gradient_is_rho_less_a_divergence(count, temperature, seed):
-    loss, views = ISogCLR(count, temperature, 1.0, 0.4, 0.0, 1.0, BOUNDS), embeddings(count, seed)
+    loss = ISogCLR(count, temperature, 1.0, 0.4, 0.0, 1.0, BOUNDS).double()
+    views = embeddings(count, seed).double()
     loss(*views, torch.arange(count))
     z = F.normalize(views.detach(), dim=2)
     shares = (z[:, 0] @ z[:, 1:].flatten(0, 1).T / temperature).softmax(1)
     divergence = torch.xlogy(shares, shares * shares.shape[1]).sum(1).mean()
-    assert loss.momentum[0].item() == pytest.approx(0.4 - divergence.item(), abs=1e-4)
+    assert loss.momentum[0].item() == pytest.approx(0.4 - divergence.item(), abs=1e-5)
 
 
 # Where we differ from LibAUC on purpose.

@@ -64,7 +64,7 @@ def test_the_makefile_builds_what_was_measured(tmp_path):
     sections = [line.split() for line in run(tmp_path, "size", "-A", "model.o").splitlines()]
     constant = sum(int(row[1]) for row in sections if row and row[0].startswith(".rodata"))
     (timing,) = CPU().time(graph, x)
-    assert timing.size_bytes == pytest.approx(constant, rel=0.02)
+    assert 0 <= constant - timing.size_bytes <= 256  # the compiler adds a few vectors of its own
     assert run(tmp_path, "nm", "--undefined-only", "model.o").split() in ([], ["U", "memcpy"])
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lowbit_bench.data.dataset import Split
 from lowbit_bench.errors import LowbitError
 from lowbit_bench.lowering import lower
-from lowbit_bench.models.dorefa import SKIP, Precision, dorefa
+from lowbit_bench.models.dorefa import SKIP, Precision, with_precisions
 from lowbit_bench.models.masks import weighted_layers
 from lowbit_bench.recipes.base import Job
 from lowbit_bench.recipes.dnas.supernet import Block
@@ -61,7 +61,7 @@ class Costs:
         if key not in self._times:
             x = call.x.float().cpu()
             probe = nn.Sequential(call.layer if bits else nn.Identity(), *_averaging(x.ndim))
-            probe = dorefa(probe, {"0": bits} if bits else {}).cpu().train()
+            probe = with_precisions(probe, {"0": bits} if bits else {}).cpu().train()
             with torch.no_grad():
                 outputs = probe(x).shape[1]  # this calibrates PACT too
             samples, one = Split(x.numpy(), np.zeros(len(x), np.int64)), np.ones(1, np.float32)

@@ -8,7 +8,14 @@ import torch
 from torch import Tensor, fx, nn
 
 from lowbit_bench.errors import Infeasible, LowbitError
-from lowbit_bench.models.dorefa import FLOAT, SKIP, Precision, dorefa, float_graph, precision
+from lowbit_bench.models.dorefa import (
+    FLOAT,
+    SKIP,
+    Precision,
+    float_graph,
+    precision,
+    with_precisions,
+)
 from lowbit_bench.models.masks import weighted_layers
 from lowbit_bench.recipes import stages
 from lowbit_bench.recipes.base import Job, Recipe, Trained
@@ -141,7 +148,7 @@ class DNAS(Recipe):
         return {"dnas": history.notes | {"cost": self.cost}}
 
     def _tune(self, plain: nn.Module, bits: Architecture, job: Job, epochs: int) -> Trained:
-        model = dorefa(plain, bits)
+        model = with_precisions(plain, bits)
         with session(model, job):
             stages.finish(stages.tuning(model, job, epochs, self.lr, self.batch_size))
         sizes = {name: weighted_layers(plain)[name].weight.numel() for name in bits}

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from lowbit_bench.errors import Infeasible, LowbitError
 from lowbit_bench.models.masks import weighted_layers
-from lowbit_bench.recipes.channels import Channels, _runs, remove_channels
+from lowbit_bench.recipes.channels import Channels, remove_channels, still_runs
 
 Group = tuple[str, ...]  # one layer, or all whose filters a residual sum adds up
 
@@ -32,9 +32,9 @@ class Filters:
         channels = self.channels
         cuts = {g: channels.cut(channels.weakest(held, 0.5)) for g, held in self.groups.items()}
         groups = [group for group, cut in cuts.items() if cut]
-        if not _runs(self.model, self.example, list(cuts.values())):
+        if not still_runs(self.model, self.example, list(cuts.values())):
             # A size written into forward() pins the layer before it.
-            groups = [g for g in groups if _runs(self.model, self.example, [cuts[g]])]
+            groups = [g for g in groups if still_runs(self.model, self.example, [cuts[g]])]
         if not groups:
             raise Infeasible("The model has no hidden layer whose filters can be removed.")
         names = [name for group in groups for name in group]
