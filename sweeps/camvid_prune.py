@@ -1,7 +1,7 @@
 """Try-and-learn pruning of a segmentation network, on CamVid's street scenes.
 
 It reads $LOWBIT_BENCH_DATA/camvid-small/{train,val,test}/{images,masks}/, which is not
-downloaded: docs/segmentation.md says how to lay it out. Accuracy is global pixel accuracy.
+downloaded: docs/data.md describes the layout. Accuracy is global pixel accuracy.
 """
 
 import lowbit_bench as lb

@@ -173,7 +173,7 @@ def test_samples_and_record():
     for epoch, row in zip(history["epochs"], block["probabilities"], strict=True):
         assert sum(row) == pytest.approx(1, abs=1e-3)
         assert epoch > 1 or len(set(row)) == 1  # the warm-up leaves them alone
-    assert trained.notes["bits"]["block1_1.conv1"] == block["candidates"][np.argmax(row)]
+    assert row[block["candidates"].index(trained.notes["bits"]["block1_1.conv1"])] == max(row)
     for each in models:
         assert each.notes["bits"]["conv1"] == each.notes["bits"]["classifier"] == [32, 32]
         again = load_weights(

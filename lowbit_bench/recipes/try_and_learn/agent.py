@@ -8,6 +8,7 @@ from torch.distributions import Bernoulli
 from torch.nn import functional
 
 _SMALL_FILTER = 16  # weights; such filters go straight to the dense layers
+_MOST_WEIGHTS = 256  # a longer filter is read as this many norms, to keep agents cheap
 _CHANNELS, _HIDDEN = 4, 32
 _MOST_FEATURES = (32, 8)  # rows and columns that reach the dense layers
 
@@ -32,6 +33,8 @@ class Agent(nn.Module):
         return self.head(self.hidden(self._features(filters)).tanh())
 
     def _features(self, filters: Tensor) -> Tensor:
+        if filters.shape[1] > _MOST_WEIGHTS:
+            filters = functional.adaptive_avg_pool1d(filters.square(), _MOST_WEIGHTS).sqrt()
         seen = self.reader(filters[None] / filters.square().mean().sqrt().clamp(min=1e-12))
         if self.reader:
             rows, columns = map(min, seen.shape[1:], _MOST_FEATURES)
