@@ -1,12 +1,12 @@
 """Our circuits against Concrete ML's best, on the checkerboard.
 
-    python benchmarks/fhe/compare.py [--rotation 30 --input-bits 3 5] [--untimed] [--folder DIR]
+    python benchmarks/fhe/compare.py [--rotation 30 --input-bits 5] [--untimed] [--folder DIR]
 
-It prints two comparisons for the published network: with the same network as our circuit, and with
-what the example sweep finds. Each side takes its fastest rounding setting that loses at most half
-a point on the validation split. The first run installs Concrete ML (6 GB) in an environment of its
-own. Training, simulations and the sweep are kept in the folder, and `--untimed` stops before the
-sweep; the published network is timed anew in each run.
+It compares the published network with what the example sweep finds and, on the upright board, with
+the same network as our circuit. Each side takes its fastest rounding setting that loses at most
+half a point of validation accuracy. The first run installs Concrete ML (6 GB) in an environment of
+its own. Training, simulations and the sweep are kept in the folder, and `--untimed` stops before
+the sweep; the published network is timed anew in each run.
 """
 
 import argparse
@@ -75,7 +75,8 @@ class Peer:
     def best(self) -> tuple[float, str]:
         """Times each setting that Concrete's own cost model puts near the cheapest."""
         costs = self.candidates()
-        near = [setting for setting, cost in costs.items() if cost < 1.25 * min(costs.values())]
+        circuits = {cost: setting for setting, cost in costs.items()}  # equal costs, one circuit
+        near = [setting for cost, setting in circuits.items() if cost < 1.25 * min(circuits)]
         times = {s: self.ask(*s, "time")["latency_s"] for s in dict.fromkeys([*near, USUAL])}
         print(f"  Concrete ML's times: {times}")
         return min((times[s], f"{s[0]}, {s[1]} bits") for s in near)
@@ -98,7 +99,9 @@ def our_best(graph: Graph, data: Dataset, sampled_ranges: int | None) -> FHE:
     return min(found)[-1]
 
 
-def compare(peer: Peer, data: Dataset, records: pd.DataFrame, slack: float) -> None:
+def compare(
+    peer: Peer, data: Dataset, records: pd.DataFrame, slack: float, same_network: bool
+) -> None:
     val, test = (accuracy(reference.run(peer.graph, s.x), s) for s in (data.val, data.test))
     theirs, setting = peer.best()
     print(f"{peer.folder.name}: Concrete ML ({setting}) {theirs:.2f} s, clear test {test:.2%}")
@@ -106,9 +109,9 @@ def compare(peer: Peer, data: Dataset, records: pd.DataFrame, slack: float) -> N
     def show(name: str, seconds: float, test: float, detail: object) -> None:
         print(f"  {name}: {seconds:.3f} s, {theirs / seconds:.1f}x, test {test:.2%}, {detail}")
 
-    for name, samples in (("proven", None), ("sampled", 2000)):
+    for name, samples in (("proven", None), ("sampled", 2000)) if same_network else ():
         target = our_best(peer.graph, data, samples)
-        _, timing = target.run(peer.graph, data.val.x[:3])
+        _, timing = target.run(peer.graph, data.val.x[:1])
         simulated = accuracy(target.scores(peer.graph, data.test.x), data.test)
         detail = target.options() | {
             k: timing.columns[k] for k in ("lookups", "encrypted_agreement")
@@ -140,7 +143,7 @@ def main() -> None:
     records = lb.run(replace(example, data=data), name=data.name, db=folder / "sweeps.db")
     print(f"The sweep took {time.monotonic() - start:.0f} s.")
     for peer in peers:
-        compare(peer, data, records, slack=0 if options.rotation else TOLERANCE)
+        compare(peer, data, records, 0 if options.rotation else TOLERANCE, not options.rotation)
     FHE().close()
 
 

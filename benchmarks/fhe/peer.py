@@ -14,7 +14,7 @@ import published
 import torch
 from concrete.ml.torch.compile import compile_brevitas_qat_model
 
-SIMULATED, ENCRYPTED = 500, 2  # its simulation takes tens of milliseconds a sample
+SIMULATED, ENCRYPTED = 500, 1  # a sample takes it tens of milliseconds, and tens of seconds
 HOPELESS = 20  # answers lost
 
 

@@ -60,8 +60,8 @@ class Costs:
         key = (call.x.shape, bits and (repr(call.layer), bits))  # equal layers are timed once
         if key not in self._times:
             x = call.x.float().cpu()
-            probe = nn.Sequential(call.layer if bits else nn.Identity(), *_averaging(x.ndim))
-            probe = with_precisions(probe, {"0": bits} if bits else {}).cpu().train()
+            plain = nn.Sequential(call.layer if bits else nn.Identity(), *_averaging(x.ndim))
+            probe = with_precisions(plain, {"0": bits} if bits else {}).cpu().train()
             with torch.no_grad():
                 outputs = probe(x).shape[1]  # this calibrates PACT too
             samples, one = Split(x.numpy(), np.zeros(len(x), np.int64)), np.ones(1, np.float32)

@@ -91,8 +91,9 @@ class TryAndLearn(Recipe):
             with session(other, job):
                 search.by_magnitude(other, counts)
             children["magnitude"] = Trained(other, reference.notes(other))
-        notes = reference.notes(model) | {"float_weights": origin, "search": search.history}
+        notes = reference.notes(model)
         notes["columns"]["pruning_s"] = seconds
+        notes |= {"float_weights": origin, "search": search.history}
         return Trained(model, notes, children)
 
     def _prepare(self, model: nn.Module, job: Job, held: Split) -> tuple[Search, float]:

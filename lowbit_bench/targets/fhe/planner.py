@@ -138,7 +138,7 @@ class _Planner:
         if terms > MAX_TERMS:
             raise Infeasible(f"it has {terms:,} products, and the limit is {MAX_TERMS:,}")
         source, taps = self.values[node.inputs[0]], self._taps(node)
-        weights = np.ones(taps.shape, np.int64)
+        weights: np.ndarray = np.ones(taps.shape, np.int64)
         if isinstance(node, ops.Conv):
             grouped = taps.reshape(node.groups, -1, *taps.shape[1:]).swapaxes(1, 2)
             taps = grouped.repeat(len(node.weight) // node.groups, axis=0)
