@@ -135,7 +135,7 @@ def _provenance(
 ) -> None:
     run = store.run(sweep.name, trial.number)
     widgets.heading("Reproduce")
-    lines = ["# The sweep, run afresh with the same seed", commands.sweep(sweep.info, run)]
+    lines = ["# Train it again", commands.again(sweep.name, run, trial)]
     if trial.has_artifact:
         lines += ["# This model, as it was measured", commands.export(record, store.label)]
     st.code("\n".join(lines), language="bash", wrap_lines=True)

@@ -1,10 +1,11 @@
 """Commands for a user to copy, quoted for a shell and with no password."""
 
+import json
 import shlex
 
 from lowbit_bench.analysis.wording import Record
 from lowbit_bench.store import engines
-from lowbit_bench.store.values import Run, SweepInfo
+from lowbit_bench.store.values import Run, Trial
 
 
 def export_format(record: Record) -> str:
@@ -21,10 +22,11 @@ def export(record: Record, db: engines.Db) -> str:
     return line(["export", record["sweep"], str(record["trial"]), *options, "-o", "model"], db)
 
 
-def sweep(info: SweepInfo, run: Run) -> str:
-    """Runs the sweep again under another name, as under its own it would only resume."""
-    options = ["--name", f"{info.name}-again", "--seed", str(run.seed)]
-    return line(["sweep", run.file or "FILE", *options, "--trials", str(info.trials)], None)
+def again(sweep: str, run: Run, trial: Trial) -> str:
+    """Trains the trial's setting with its seed, under another name, or it would only resume."""
+    options = ["--name", f"{sweep}-{trial.number}-again", "--seed", str(run.seed), "--trials", "1"]
+    options += [] if trial.baseline else ["--first", json.dumps(trial.params)]
+    return line(["sweep", run.file or "FILE", *options], None)
 
 
 def line(arguments: list[str], db: engines.Db) -> str:

@@ -1,9 +1,13 @@
-from typing import Annotated
+"""`lowbit-bench sweep`."""
+
+import json
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from lowbit_bench.cli.options import Db
 from lowbit_bench.cli.stopping import resumable
+from lowbit_bench.errors import LowbitError
 
 
 def sweep(
@@ -32,6 +36,10 @@ def sweep(
         int | None, Option(min=0, metavar="N", help="Replaces the file's seed.")
     ] = None,
     name: Annotated[str | None, Option(help="The sweep's name. Default: the file's stem.")] = None,
+    first: Annotated[
+        list[str] | None,
+        Option(metavar="JSON", help='A setting to try first, such as {"width": 64}. Repeatable.'),
+    ] = None,
     db: Db = None,
 ) -> None:
     """Run or resume a sweep.
@@ -54,7 +62,15 @@ def sweep(
                 gpus_per_trial=gpus_per_trial,
                 seed=seed,
                 name=name,
+                first=first and [_setting(text) for text in first],
                 progress=progress,
             )
     assert progress.ledger
     show_outcome(records, progress.ledger.info, db)
+
+
+def _setting(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise LowbitError(f'--first takes JSON, such as {{"width": 64}}. {error}.') from None

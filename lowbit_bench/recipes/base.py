@@ -30,6 +30,7 @@ class Job:
     teacher: Teacher | None = None
     report: Callable[[Epoch], None] = lambda epoch: None  # may raise to stop the training
     time: Callable[[Graph, np.ndarray], float] | None = None  # seconds on the sweep's first target
+    key: str | None = None  # equal whenever the same trial runs again; allows checkpoints
 
 
 @dataclass(frozen=True)

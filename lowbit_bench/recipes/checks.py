@@ -6,7 +6,6 @@ from numbers import Integral, Real
 from typing import Any
 
 from lowbit_bench.errors import LowbitError
-from lowbit_bench.recipes.base import Recipe
 
 
 def require_count(recipe: object, *names: str, least: int = 1, per_layer: bool = False) -> None:
@@ -29,11 +28,6 @@ def require_choice(recipe: object, name: str, choices: Collection[str]) -> None:
     if (value := getattr(recipe, name)) not in list(choices):
         wanted = " or ".join(map(repr, choices))
         raise LowbitError(f"{type(recipe).__name__}: {name} must be {wanted}; got {value!r}.")
-
-
-def require_recipe(recipe: object, name: str) -> None:
-    if not isinstance(value := getattr(recipe, name), Recipe):
-        raise LowbitError(f"{type(recipe).__name__}: {name} must be a recipe; got {value!r}.")
 
 
 def _require(

@@ -1,19 +1,25 @@
 """Quantisation-aware training, with optional pruning and distillation."""
 
+import hashlib
+import time
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from torch import nn
 
+from lowbit_bench.data import mapped
 from lowbit_bench.errors import LowbitError
+from lowbit_bench.paths import cache_dir
 from lowbit_bench.recipes.base import Job, Recipe, Trained
 from lowbit_bench.recipes.channels import prune_channels
+from lowbit_bench.recipes.checkpoints import Checkpoint
 from lowbit_bench.recipes.checks import require_count, require_positive, require_share
 from lowbit_bench.recipes.loop import Loop, adam, session
 from lowbit_bench.recipes.losses import Loss, Supervised
 from lowbit_bench.recipes.sparsity import Cap, Sparsifier
+from lowbit_bench.recipes.weights import weights_bytes
 
+CHECKPOINT_S = 60.0  # the least time between two checkpoints
 _PRUNE_AT = 0.15  # the share of the steps after which channels are removed
 
 
@@ -53,22 +59,42 @@ class QAT(Recipe):
         )
 
     def fit(self, model: nn.Module, job: Job) -> Trained:
-        notes: dict[str, Any] = {}
+        checkpoint = _checkpoint(model, job)
+        for point in checkpoint.curve:
+            job.report(point)
         with session(model, job):
             loop = Loop(
                 model,
-                job,
+                replace(job, report=checkpoint.curve.append),
                 Supervised(job, self.loss, self.temperature, self.distill),
                 partial(adam, lr=self.lr, weight_decay=self.weight_decay),
                 epochs=self.epochs,
                 batch_size=self.batch_size,
             )
-            sparsifier = Sparsifier(
-                model, job.data, self.sparsity, self.fan_in, self.accumulator_bits
-            )
-            for progress in loop:
+            self._train(loop, job, checkpoint)
+        checkpoint.file.unlink(missing_ok=True)
+        return Trained(model, checkpoint.notes)
+
+    def _train(self, loop: Loop, job: Job, checkpoint: Checkpoint) -> None:
+        model, notes, saved = loop.model, checkpoint.notes, time.monotonic()
+        sparsifier = Sparsifier(model, job.data, self.sparsity, self.fan_in, self.accumulator_bits)
+        if done := len(checkpoint.curve):
+            checkpoint.restore(loop, {"model": model})
+            sparsifier.skip_to(done / self.epochs)
+        for epoch in range(done + 1, self.epochs + 1):
+            for progress in loop.epoch(epoch):
                 if self.prune and not notes and progress >= _PRUNE_AT:
                     notes["channels"] = prune_channels(model, loop.example, self.prune)
                     loop.restart_optimizer()
                 sparsifier.advance(progress)
-        return Trained(model, notes)
+            if job.key and epoch < self.epochs and time.monotonic() >= saved + CHECKPOINT_S:
+                checkpoint.save(loop, {"model": model})
+                saved = time.monotonic()
+            job.report(checkpoint.curve[-1])
+
+
+def _checkpoint(model: nn.Module, job: Job) -> Checkpoint:
+    """Named by the first weights too, as one trial may train several models."""
+    folder, first = cache_dir("checkpoints"), hashlib.sha256(weights_bytes(model)).hexdigest()
+    mapped.remove_unused(folder)
+    return Checkpoint.read(folder / mapped.hash_json([job.key, job.device.type, first]))

@@ -31,8 +31,12 @@ class Sparsifier:
         self.l1_limits = _l1_limits(model, data, self._by_layer(accumulator_bits))
         self.rounds = 0
 
+    def skip_to(self, progress: float) -> None:
+        """For a model that has the masks of that point already."""
+        self.rounds = max(0, _rounds_due(progress))
+
     def advance(self, progress: float) -> None:
-        due = min(_ROUNDS, int(_ROUNDS * (progress - _START) / (_END - _START)))
+        due = _rounds_due(progress)
         if due <= self.rounds:
             return
         self.rounds = due
@@ -65,6 +69,10 @@ class Sparsifier:
         if unknown := [name for name in cap if name not in self.layers]:
             raise LowbitError(f"No layer is named {unknown[0]!r}. There are: {list(self.layers)}.")
         return dict(cap)
+
+
+def _rounds_due(progress: float) -> int:
+    return min(_ROUNDS, int(_ROUNDS * (progress - _START) / (_END - _START)))
 
 
 def _largest(size: Tensor, mask: Tensor, count: int) -> Tensor:

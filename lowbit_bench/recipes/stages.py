@@ -1,35 +1,17 @@
-"""What recipes of several stages share: a float start, parts of the data, and fine-tuning."""
+"""What recipes of several stages share: one curve, parts of the data, and fine-tuning."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import count
 
-import torch
 from torch import nn
 
 from lowbit_bench.data.dataset import Split
 from lowbit_bench.errors import LowbitError
-from lowbit_bench.models.twin import copy_weights, float_twin
-from lowbit_bench.recipes.base import Job, Recipe
+from lowbit_bench.recipes.base import Job
 from lowbit_bench.recipes.loop import Loop, adam
 from lowbit_bench.recipes.losses import Supervised
-
-
-def load_float_weights(model: nn.Module, job: Job, float_recipe: Recipe) -> str:
-    """Gives `model` the baseline's weights or, if its shapes differ, those of its own float twin
-    trained by `float_recipe`. Returns which."""
-    twin = float_twin(model)
-    if from_baseline := job.teacher and _shapes(job.teacher.model) == _shapes(twin):
-        twin = job.teacher.model
-    else:
-        twin = float_recipe.fit(twin, unreported(job)).model
-    copy_weights(twin, model)
-    return "baseline" if from_baseline else "own twin"
-
-
-def _shapes(model: nn.Module) -> dict[str, torch.Size]:
-    return {name.removesuffix("_orig"): p.shape for name, p in model.named_parameters()}
 
 
 def unreported(job: Job) -> Job:

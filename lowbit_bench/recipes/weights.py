@@ -26,6 +26,11 @@ def load_weights(model: nn.Module, weights: str | Path | bytes) -> nn.Module:
         state = safetensors.torch.load(stored)
     except (OSError, SafetensorError) as error:
         raise LowbitError(f"Cannot read the weights: {error}") from error
+    return load_state(model, state)
+
+
+def load_state(model: nn.Module, state: dict[str, Tensor]) -> nn.Module:
+    device = next(model.parameters()).device
     adopt_masks(model)
     layers = weighted_layers(model)
     for name, layer in model.named_modules():
@@ -37,7 +42,7 @@ def load_weights(model: nn.Module, weights: str | Path | bytes) -> nn.Module:
         model.load_state_dict(state)
     except RuntimeError as error:
         raise LowbitError(f"The weights are not those of this model. {error}") from error
-    return model.to(next(model.parameters()).device)  # Brevitas rebuilt its quantisers on the CPU
+    return model.to(device)  # Brevitas rebuilt its quantisers on the CPU
 
 
 def _fit_shapes(layer: nn.Module, state: dict[str, Tensor], prefix: str) -> None:

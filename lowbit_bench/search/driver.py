@@ -4,21 +4,23 @@ import logging
 import re
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 
+from lowbit_bench.data.mapped import hash_json
 from lowbit_bench.errors import LowbitError
 from lowbit_bench.search.failures import Failure, attempt
-from lowbit_bench.search.ledger import columns, records_on
+from lowbit_bench.search.ledger import records_on
 from lowbit_bench.search.measurer import Measurer
 from lowbit_bench.search.plan import Plan
 from lowbit_bench.search.pools import Background
 from lowbit_bench.search.proposer import Proposer, as_json
 from lowbit_bench.search.space import Setting
 from lowbit_bench.search.trial import StoredTeacher, recipe_for, seed_for, train
-from lowbit_bench.store.values import Outcome, Trial
+from lowbit_bench.store.values import Outcome, Trial, columns
 from lowbit_bench.sweep import Params
 from lowbit_bench.targets import Target
 
@@ -94,17 +96,13 @@ class Driver:
     def _start_trials(self) -> None:
         while self._wants_more() and self.workers.has_room():
             if self.baseline_is_due:
-                number, params = self._open_baseline()
-                task = partial(train, self.sweep, params, self._seed_of(number), baseline=True)
+                number, teacher = self._open_baseline(), None
             elif len(self.training) < self.workers.size and (queued := self._next()):
                 number = self._open(queued.setting, queued.number)
-                params, teacher = queued.setting.params, queued.needs_teacher and self.teacher
-                task = partial(
-                    train, self.sweep, params, self._seed_of(number), teacher=teacher or None
-                )
+                teacher = self.teacher if queued.needs_teacher else None
             else:
                 return
-            self.workers.submit(task, partial(self._trained, number))
+            self.workers.submit(self._task(number, teacher), partial(self._trained, number))
 
     def _next(self) -> _Queued | None:
         """The first setting that can start now. Those that must wait stay in the queue."""
@@ -145,24 +143,28 @@ class Driver:
         self.training[number] = time.monotonic()
         return number
 
-    def _seed_of(self, number: int) -> int:
-        return self.ledger.trials[number].seed
+    def _task(self, number: int, teacher: StoredTeacher | None = None) -> Callable[[], Outcome]:
+        trial = self.ledger.trials[number]
+        same = [self.ledger.info.fingerprint[part] for part in ("data", "model", "recipe")]
+        same += [trial.params, trial.seed, trial.baseline, teacher and teacher.digest]
+        options = {"baseline": trial.baseline, "teacher": teacher, "key": hash_json(same)}
+        return partial(train, self.sweep, trial.params, trial.seed, **options)
 
-    def _open_baseline(self) -> tuple[int, Params]:
+    def _open_baseline(self) -> int:
         self.baseline_is_due, old = False, self.ledger.baseline
         params = old.params if old else dict(self.plan.baseline or {})
-        return self._open(Setting(params, {}), old.number if old else None, baseline=True), params
+        return self._open(Setting(params, {}), old.number if old else None, baseline=True)
 
     def _start_baseline_here(self, cores: int) -> None:
-        number, params = self._open_baseline()
+        number = self._open_baseline()
         idle = all(self._needs_teacher(setting.params) for setting in self.plan.corners.settings)
-        seed = self._seed_of(number)
+        fit = self._task(number)
 
         def task() -> Outcome:
             before = torch.get_num_threads()
             torch.set_num_threads(cores if idle else 1)
             try:
-                return train(self.sweep, params, seed, baseline=True)
+                return fit()
             finally:
                 torch.set_num_threads(before)
 

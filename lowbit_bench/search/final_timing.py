@@ -13,10 +13,10 @@ from lowbit_bench.records import Timing
 from lowbit_bench.search import identity
 from lowbit_bench.search.contenders import contenders
 from lowbit_bench.search.failures import Failure
-from lowbit_bench.search.ledger import columns, records_on
+from lowbit_bench.search.ledger import records_on
 from lowbit_bench.search.measurer import Measurer
 from lowbit_bench.search.measuring import time_quietly
-from lowbit_bench.store.values import Measurement, Trial
+from lowbit_bench.store.values import Measurement, Trial, columns
 from lowbit_bench.targets import Target
 
 

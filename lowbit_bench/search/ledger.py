@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from lowbit_bench import units
 from lowbit_bench.store import Store
 from lowbit_bench.store.goals import Constraint
-from lowbit_bench.store.values import Measurement, Outcome, SweepInfo, Trial, figures
+from lowbit_bench.store.values import Measurement, Outcome, SweepInfo, Trial, columns
 
 
 class Ledger:
@@ -93,8 +92,3 @@ def records_on(trial: Trial, target: str) -> list[Measurement]:
     """The smallest batch size first, and within it the newest."""
     records = [record for record in reversed(trial.measurements) if record.target == target]
     return sorted(records, key=lambda record: record.timing.batch if record.timing else 0)
-
-
-def columns(trial: Trial, record: Measurement | None) -> dict[str, Any]:
-    own = {"trained_accuracy": trial.trained_accuracy, "macs": trial.macs, "bit_ops": trial.bit_ops}
-    return own | (figures(record) if record else {})

@@ -3,8 +3,8 @@
 import sys
 
 from lowbit_bench import units
-from lowbit_bench.search.ledger import Ledger, columns, records_on
-from lowbit_bench.store.values import Trial
+from lowbit_bench.search.ledger import Ledger, records_on
+from lowbit_bench.store.values import Trial, columns
 
 
 class Progress:

@@ -12,10 +12,10 @@ from optuna.samplers import TPESampler
 from optuna.trial import TrialState
 
 from lowbit_bench.search.contenders import contenders
-from lowbit_bench.search.ledger import Ledger, columns
+from lowbit_bench.search.ledger import Ledger
 from lowbit_bench.search.space import Setting, Space, drawn, key
 from lowbit_bench.store import study
-from lowbit_bench.store.values import Trial
+from lowbit_bench.store.values import Trial, columns
 from lowbit_bench.sweep import Params, Sweep
 
 HISTORY = 100  # TPE's cost grows with its trials, so it sees the front and the latest only

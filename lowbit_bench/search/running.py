@@ -25,7 +25,7 @@ from lowbit_bench.search.pools import Events, Inline, Pool
 from lowbit_bench.search.progress import Progress
 from lowbit_bench.search.space import Space, usual
 from lowbit_bench.store import Store, engines
-from lowbit_bench.sweep import Sweep
+from lowbit_bench.sweep import Params, Sweep
 from lowbit_bench.targets import Target
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ def run(
     gpus_per_trial: float | None = None,
     seed: int | None = None,
     name: str | None = None,
+    first: Sequence[Params] | None = None,
     progress: Progress | None = None,
 ) -> "pd.DataFrame":
     """Runs or resumes a sweep (or a sweep file), and returns its records as `lb.results` does.
@@ -57,7 +58,7 @@ def run(
     with ExitStack() as stack:
         stack.enter_context(session.sigterm_interrupts())
         sweep = sweep if isinstance(sweep, Sweep) else load(sweep)
-        sweep = _overridden(sweep, targets, trials=trials, seed=seed, name=name)
+        sweep = _overridden(sweep, targets, trials=trials, seed=seed, name=name, first=first)
         log = stack.enter_context(session.logging_to_file(sweep.stored_name))
         code = identity.parts(sweep)  # before any of the user's functions can change their state
         plan = make_plan(sweep)

@@ -5,7 +5,7 @@ import json
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from statistics import median
 
 import numpy as np
@@ -34,6 +34,10 @@ class StoredTeacher:
     params: Params = field(hash=False)
     weights: bytes
 
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.weights).hexdigest()
+
 
 def train(
     sweep: Sweep,
@@ -43,6 +47,7 @@ def train(
     baseline: bool = False,
     teacher: StoredTeacher | None = None,
     report: Callable[[Epoch], None] = lambda epoch: None,
+    key: str | None = None,
 ) -> Outcome:
     """Trains a setting and lowers it. What goes wrong is part of the outcome."""
     curve: list[Epoch] = []
@@ -53,7 +58,7 @@ def train(
 
     def fit() -> Outcome:
         job = Job(sweep.data, recipes.pick_device(), seed, report=note)
-        job = replace(job, time=partial(_time, sweep, params))
+        job = replace(job, time=partial(_time, sweep, params), key=key)
         if baseline:
             return _finish(sweep, params, _fit_baseline(sweep, params, job), job, baseline=True)
         job = replace(job, teacher=_teacher(sweep, teacher) if teacher else None)

@@ -11,7 +11,7 @@ from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from lowbit_bench.store.goals import Constraint
-from lowbit_bench.store.values import SweepInfo, Trial, figures
+from lowbit_bench.store.values import SweepInfo, Trial, columns
 
 _distribution = cache(json_to_distribution)
 
@@ -87,11 +87,9 @@ def verdict(
 
 def _steering(trial: Trial, sweep: SweepInfo) -> dict[str, Any]:
     """The trial's figures on the first target, at the smallest batch size."""
-    found = {"trained_accuracy": trial.trained_accuracy, "macs": trial.macs}
-    found |= {"bit_ops": trial.bit_ops}
     timed = [m for m in reversed(trial.measurements) if m.timing and m.target in sweep.targets[:1]]
     first = min(timed, key=lambda m: m.timing.batch if m.timing else 0, default=None)
-    return found | (figures(first) if first else {})
+    return columns(trial, first)
 
 
 def _space(

@@ -117,3 +117,10 @@ def figures(measurement: Measurement) -> dict[str, Scalar]:
         "test_accuracy": measurement.test_accuracy,
         "agreement": measurement.agreement,
     }
+
+
+def columns(trial: Trial, measurement: Measurement | None) -> dict[str, Any]:
+    """All that an objective or a constraint may name."""
+    own = {"trained_accuracy": trial.trained_accuracy, "macs": trial.macs, "bit_ops": trial.bit_ops}
+    own |= {f"params_{n}": v for n, v in trial.params.items() if isinstance(v, int | float)}
+    return own | (figures(measurement) if measurement else {})

@@ -13,7 +13,7 @@ import lowbit_bench as lb
 from lowbit_bench.data.dataset import Split
 from lowbit_bench.models.masks import weighted_layers
 from lowbit_bench.recipes import Contrastive, Job, Views, load_weights, weights_bytes
-from lowbit_bench.recipes.contrastive import checkpoints, probes
+from lowbit_bench.recipes.contrastive import probes, sharing
 from lowbit_bench.store import Reader
 from tests.training.cases import CPU, accuracy, agreement, digits, stock_brevitas
 
@@ -117,7 +117,7 @@ class Wired(nn.Module):
 def test_only_the_same_pretraining_is_shared():
     def key(model=None, data=DATA, seed=0, **options):
         essentials = Contrastive(**options).essentials()
-        return checkpoints.key_for(essentials, model or network(), Job(data, CPU, seed))
+        return sharing.key_for(essentials, model or network(), Job(data, CPU, seed))
 
     assert key() == key(labels=0.1, prune=0.5, tune_epochs=0)
     assert key(loss="simclr") == key(loss="simclr", gamma=0.5, rho=0.1)
@@ -132,16 +132,15 @@ def test_only_the_same_pretraining_is_shared():
 
 def test_a_second_worker_waits_for_the_first():
     def second():
-        with checkpoints.held("key") as checkpoint:
-            return checkpoint.part("model")
+        with sharing.held("key") as checkpoint:
+            return checkpoint.curve
 
     with ThreadPoolExecutor() as pool:
-        with checkpoints.held("key") as checkpoint:
+        with sharing.held("key"):
             waiting = pool.submit(second)
             with pytest.raises(TimeoutError):
                 waiting.result(timeout=0.1)
-            checkpoint.save({"model": {"a.b": torch.tensor(3)}})
-        assert waiting.result() == {"a.b": 3}
+        assert waiting.result() == []
 
 
 def test_unlabelled_images_are_trained_on_and_labels_are_not(no_picture):

@@ -1,11 +1,15 @@
+import shlex
+
 import pytest
 from typer.testing import CliRunner
 
 import lowbit_bench as lb
+from lowbit_bench.analysis import commands
 from lowbit_bench.cli import app
 from lowbit_bench.errors import LowbitError
 from lowbit_bench.search import checks
 from lowbit_bench.search.examples import examples
+from lowbit_bench.store import Reader
 from tests.search import helpers
 
 
@@ -49,3 +53,22 @@ def test_check_catches_wrong_answers():
     wrong.scores = lambda graph, x: helpers.Stopwatch().scores(graph, x) + 1
     finding = checks.check_target(wrong)
     assert finding.works is False and "differ from the reference" in finding.text
+
+
+def test_the_command_in_a_record_trains_the_same_model_again(project):
+    (project / "mine.py").write_text(
+        "from optuna.distributions import FloatDistribution\n"
+        "import lowbit_bench as lb\n"
+        "sweep = lb.Sweep(\n"
+        "    data=lb.data.checkerboard(),\n"
+        "    space={'lr': FloatDistribution(1e-3, 1e-1)},\n"
+        "    model=lambda p: lb.models.mlp(2, [8], 2, weight_bits=2),\n"
+        "    recipe=lambda p: lb.recipes.QAT(epochs=1, lr=p['lr'], temperature=2),\n"
+        "    targets=['onnxruntime'],\n"
+        ")\n"
+    )
+    lb.run("mine.py", trials=2, seed=5, workers=0)
+    with Reader() as store:
+        line = commands.again("mine", store.run("mine", 2), store.trial("mine", 2))
+        assert command(*shlex.split(line)[1:], "--workers", 0).exit_code == 0
+        assert store.file("mine-2-again", 1, "weights") == store.file("mine", 2, "weights")

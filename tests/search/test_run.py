@@ -241,3 +241,9 @@ def test_a_ray_job_refuses_a_database_that_would_vanish(tmp_path, monkeypatch):
 def test_asking_for_a_missing_gpu_fails_at_once(run):
     with pytest.raises(LowbitError, match="asks for a GPU"):
         lb.run(helpers.sweep(), db=run.db, gpus_per_trial=0.5)
+
+
+def test_a_parameter_can_be_an_objective(run):
+    records = run(objectives={"size_bytes": "minimize", "params_spare": "maximize"}, trials=8)
+    front = lb.pareto(records[~records["baseline"]])
+    assert settings(front) == [(2, 1)] and not front["provisional"].any()

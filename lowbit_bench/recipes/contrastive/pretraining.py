@@ -13,14 +13,14 @@ from lowbit_bench.data.dataset import Dataset
 from lowbit_bench.errors import LowbitError
 from lowbit_bench.recipes.base import Job
 from lowbit_bench.recipes.batches import Batch
+from lowbit_bench.recipes.checkpoints import Checkpoint
 from lowbit_bench.recipes.checks import (
     require_choice,
     require_count,
     require_positive,
     require_share,
 )
-from lowbit_bench.recipes.contrastive import checkpoints
-from lowbit_bench.recipes.contrastive.checkpoints import Checkpoint
+from lowbit_bench.recipes.contrastive import sharing
 from lowbit_bench.recipes.contrastive.encoder import Encoder
 from lowbit_bench.recipes.contrastive.lars import LARS
 from lowbit_bench.recipes.contrastive.losses import ISogCLR, SimCLR, SogCLR
@@ -91,8 +91,8 @@ class Pretrained:
 def pretrain(encoder: Encoder, options: Pretraining, job: Job) -> Pretrained:
     """Gives the encoder its pre-trained weights. Only epochs that are not in the cache are run,
     but all are reported."""
-    key = checkpoints.key_for(options.essentials(), encoder.model, job)
-    with checkpoints.held(key) as checkpoint:
+    key = sharing.key_for(options.essentials(), encoder.model, job)
+    with sharing.held(key) as checkpoint:
         reused = len(checkpoint.curve)
         for epoch in checkpoint.curve:
             job.report(epoch)
@@ -125,35 +125,13 @@ def _train(encoder: Encoder, options: Pretraining, job: Job, checkpoint: Checkpo
         batch_size=options.batch_size,
         judged=lambda _: Neighbours(encoder.train(model.training), job),
     )
+    modules = {"model": model, "objective": objective}
     if checkpoint.curve:
-        _restore(loop, objective, checkpoint)
+        checkpoint.restore(loop, modules)
     for epoch in range(len(checkpoint.curve) + 1, options.epochs + 1):
-        torch.manual_seed(job.seed + 1_000_003 * epoch)  # a resumed run draws the same numbers
         finish(loop.epoch(epoch))
-        state = {"model": model.state_dict(), "objective": objective.state_dict()}
-        checkpoint.save(state | (_optimizer_state(loop) if epoch < options.epochs else {}))
+        checkpoint.save(loop, modules)
         job.report(checkpoint.curve[-1])
-
-
-def _optimizer_state(loop: Loop) -> dict[str, dict[str, Tensor]]:
-    states = loop.optimizer.state_dict()["state"]
-    return {
-        "velocity": {str(place): state["velocity"] for place, state in states.items()},
-        "scaler": {name: torch.tensor(value) for name, value in loop.scaler.state_dict().items()},
-    }
-
-
-def _restore(loop: Loop, objective: nn.Module, checkpoint: Checkpoint) -> None:
-    loop.model.load_state_dict(checkpoint.part("model"))
-    loop.model.to(loop.job.device)  # in loading, Brevitas makes its quantisers anew
-    loop.restart_optimizer()
-    objective.load_state_dict(checkpoint.part("objective"))
-    weights = loop.optimizer.param_groups[0]["params"]
-    for place, velocity in checkpoint.part("velocity").items():
-        weight = weights[int(place)]
-        loop.optimizer.state[weight]["velocity"] = torch.empty_like(weight).copy_(velocity)
-    if scaler := checkpoint.part("scaler"):
-        loop.scaler.load_state_dict({name: value.item() for name, value in scaler.items()})
 
 
 class TwoViews(nn.Module):

@@ -1,7 +1,7 @@
 """The recipe: search the super-net, draw architectures from it, and fine-tune each."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
@@ -18,19 +18,18 @@ from lowbit_bench.models.dorefa import (
 )
 from lowbit_bench.models.masks import weighted_layers
 from lowbit_bench.recipes import stages
-from lowbit_bench.recipes.base import Job, Recipe, Trained
+from lowbit_bench.recipes.base import Job, Trained
 from lowbit_bench.recipes.batches import Batch, Feed
 from lowbit_bench.recipes.checks import (
     require_choice,
     require_count,
     require_positive,
-    require_recipe,
     require_share,
 )
 from lowbit_bench.recipes.dnas.costs import KINDS, Costs, cost_factor
 from lowbit_bench.recipes.dnas.supernet import Block, Mixture, find_blocks, supernet, temperature
+from lowbit_bench.recipes.from_baseline import FromBaseline
 from lowbit_bench.recipes.loop import session
-from lowbit_bench.recipes.qat import QAT
 
 Architecture = dict[str, Precision]  # by layer
 
@@ -41,7 +40,7 @@ _COLDEST = 0.01  # below this temperature, gradients overflow
 
 
 @dataclass(frozen=True, kw_only=True)
-class DNAS(Recipe):
+class DNAS(FromBaseline):
     """Learns a precision for each block of a float model, starting from the trained baseline."""
 
     cost: Literal["size", "bit_ops", "latency"] = "size"
@@ -59,12 +58,11 @@ class DNAS(Recipe):
     epochs: int = 5  # of fine-tuning for each architecture
     lr: float = 2e-3
     batch_size: int | None = None
-    float_recipe: Recipe = field(default_factory=QAT)  # trains the baseline
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_choice(self, "cost", KINDS)
         require_choice(self, "per", ("block", "layer"))
-        require_recipe(self, "float_recipe")
         require_positive(self, "cost_weight", "temperature", "decay", "theta_share")
         require_positive(self, "theta_lr", "lr")
         require_share(self, "theta_share")
@@ -78,15 +76,8 @@ class DNAS(Recipe):
         if not set(self._candidates) - {SKIP} or self._outer == SKIP:
             raise LowbitError("DNAS: 0 bits can be neither the only candidate nor `outer`.")
 
-    @property
-    def needs_teacher(self) -> bool:
-        return True
-
-    def for_baseline(self) -> Recipe:
-        return self.float_recipe.for_baseline()
-
     def fit(self, model: nn.Module, job: Job) -> Trained:
-        origin = stages.load_float_weights(model, job, self.for_baseline())
+        origin = self.load_float_weights(model, job)
         plain, job = float_graph(model), stages.one_curve(job)
         blocks = find_blocks(plain, self._candidates, self._outer, self.per == "block")
         mixture, notes, epochs = Mixture(blocks, job.device), {}, self.epochs

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from brevitas.nn.mixin.base import QuantLayerMixin
@@ -21,12 +21,11 @@ from lowbit_bench.recipes.checks import (
     require_choice,
     require_count,
     require_positive,
-    require_recipe,
     require_share,
 )
 from lowbit_bench.recipes.evaluation import predict
+from lowbit_bench.recipes.from_baseline import FromBaseline
 from lowbit_bench.recipes.loop import session
-from lowbit_bench.recipes.qat import QAT
 from lowbit_bench.recipes.try_and_learn.filters import Filters, Group
 from lowbit_bench.recipes.try_and_learn.judge import Judge
 from lowbit_bench.recipes.try_and_learn.searches import Joint, Search, Sequential
@@ -35,14 +34,13 @@ _SEARCHES: dict[str, type[Joint | Sequential]] = {"joint": Joint, "sequential": 
 
 
 @dataclass(frozen=True, kw_only=True)
-class TryAndLearn(Recipe):
+class TryAndLearn(FromBaseline):
     """Agents learn which filters of the trained baseline can go, within a bound on the drop."""
 
     bound: float = 2.0  # percentage points of accuracy
     mode: Literal["joint", "sequential"] = "joint"
     layers: str | Sequence[str] | None = None  # names or patterns; default: all that can be pruned
     compare: bool = True  # also prune by L1 norm to the same counts, as a trial of its own
-    float_recipe: Recipe = field(default_factory=QAT)  # trains the baseline
     reward_share: float = 0.05  # of the training split; no weights are trained on it
     epochs: int = 2  # of fine-tuning at the end
     lr: float = 1e-3
@@ -55,25 +53,21 @@ class TryAndLearn(Recipe):
     layer_steps: int = 50  # sequential: of fine-tuning after each layer
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_positive(self, "bound", "lr", "agent_lr", "reward_share")
         require_share(self, "reward_share")
         require_count(self, "epochs", "search_epochs", "agent_steps")
         require_count(self, "masks", "batch_size", least=2)
         require_count(self, "try_steps", "layer_steps", least=0)
         require_choice(self, "mode", _SEARCHES)
-        require_recipe(self, "float_recipe")
         if self.layers is not None and not self.layers:
             raise LowbitError("TryAndLearn: layers is empty. Leave it out to prune all layers.")
-
-    @property
-    def needs_teacher(self) -> bool:
-        return True
 
     def for_baseline(self) -> Recipe:
         return _HeldOut(self.float_recipe.for_baseline(), self.reward_share)
 
     def fit(self, model: nn.Module, job: Job) -> Trained:
-        origin = stages.load_float_weights(model, job, self.for_baseline())
+        origin = self.load_float_weights(model, job)
         job, held = stages.hold_out(stages.one_curve(job), self.reward_share)
         with session(model, job):
             search, accuracy = self._prepare(model, job, held)

@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from lowbit_bench.data import mapped
 from lowbit_bench.search.cluster import shipping
+from lowbit_bench.search.cluster.watchdog import watched
 from lowbit_bench.search.failures import attempt
 from lowbit_bench.search.trial import hardware
 
@@ -57,6 +58,6 @@ class Worker:
     def run(self, task: bytes) -> tuple[Any, str]:
         """The task's result, and what it printed."""
         output = io.StringIO()
-        with redirect_stdout(output), redirect_stderr(output):
+        with redirect_stdout(output), redirect_stderr(output), watched():
             result = attempt(lambda: shipping.loads(task, self.shared)())
         return result, output.getvalue()[-_OUTPUT_KEPT:]

@@ -1,18 +1,14 @@
 """Pre-trainings in the cache folder. One file lets a run resume, and other trials reuse it."""
 
 import hashlib
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 from filelock import FileLock
-from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
@@ -21,33 +17,8 @@ from lowbit_bench.data import mapped
 from lowbit_bench.models.masks import clone
 from lowbit_bench.paths import cache_dir
 from lowbit_bench.recipes.base import Job
+from lowbit_bench.recipes.checkpoints import Checkpoint
 from lowbit_bench.recipes.weights import weights_bytes
-from lowbit_bench.records import Epoch
-
-
-@dataclass
-class Checkpoint:
-    """The state after the last epoch of `curve`."""
-
-    file: Path
-    curve: list[Epoch] = field(default_factory=list)
-    tensors: dict[str, Tensor] = field(default_factory=dict)
-
-    def part(self, name: str) -> dict[str, Tensor]:
-        """The state that was saved under this name."""
-        named = (key.partition(".") for key in self.tensors)
-        return {rest: self.tensors[f"{name}.{rest}"] for part, _, rest in named if part == name}
-
-    def save(self, parts: dict[str, dict[str, Tensor]]) -> None:
-        self.tensors = {
-            f"{name}.{key}": value.cpu().contiguous().clone()
-            for name, state in parts.items()
-            for key, value in state.items()
-        }
-        curve = json.dumps([asdict(epoch) for epoch in self.curve])
-        partial = self.file.with_suffix(".partial")
-        safetensors.torch.save_file(self.tensors, partial, {"curve": curve})
-        partial.replace(self.file)
 
 
 @contextmanager
@@ -56,18 +27,7 @@ def held(key: str) -> Iterator[Checkpoint]:
     folder = cache_dir("pretraining")
     mapped.remove_unused(folder)
     with FileLock(folder / f"{key}.lock"):
-        yield _read(folder / f"{key}.safetensors")
-
-
-def _read(file: Path) -> Checkpoint:
-    try:
-        with safe_open(file, "pt") as stored:
-            curve = [Epoch(**epoch) for epoch in json.loads(stored.metadata()["curve"])]
-        tensors = safetensors.torch.load(file.read_bytes())
-    except (FileNotFoundError, SafetensorError):
-        return Checkpoint(file)
-    file.touch()  # marks it as in use
-    return Checkpoint(file, curve, tensors)
+        yield Checkpoint.read(folder / f"{key}.safetensors")
 
 
 def key_for(options: object, model: nn.Module, job: Job) -> str:
