@@ -49,7 +49,7 @@ def show(store: Reader, sweep: Stored) -> None:
     _progress(group, objectives)
 
 
-@st.cache_data(max_entries=16, show_spinner=False)
+@st.cache_resource(max_entries=16, show_spinner=False)
 def _importances(
     _rows: pd.DataFrame, columns: tuple[str, ...], *key: object
 ) -> dict[str, pd.Series]:

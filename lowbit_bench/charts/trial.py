@@ -22,7 +22,8 @@ def latency(samples_s: np.ndarray) -> go.Figure:
     axis = Axis("latency_s", samples_s)
     places = axis.place(samples_s)
     counts, edges = np.histogram(places, 32, (places.min() - 0.005, places.max() + 0.005))
-    figure = style.figure(300, xaxis=axis.layout(), yaxis={"title": "Samples"}, bargap=0.05)
+    up = {"title": "Samples", "range": [0, 1.15 * counts.max()]}  # with room for the labels
+    figure = style.figure(300, xaxis=axis.layout(), yaxis=up, bargap=0.05)
     figure.add_bar(
         x=(edges[:-1] + edges[1:]) / 2,
         y=counts,
