@@ -37,7 +37,7 @@ FIGURES = (
 _LABELS = (
     *("sweep", "trial", "parent", "state", "reason", "dataset", "target", "device", "batch"),
     *("runtime", "emulated", "estimated", "provisional", "baseline", "disagrees", "finished_at"),
-    *("seed", "variant"),
+    *("seed", "variant", "seeds", "mean_accuracy", "mean_low_accuracy", "mean_high_accuracy"),
 )
 
 
@@ -75,6 +75,7 @@ class Sweep:
     recipe: "Callable[[Params], Recipe]"
     targets: Sequence[str | Target | Callable[[Params], Target]] = ("cpu",)
     trials: int = 24
+    repeats: int = 1
     baseline: "nn.Module | Params | Literal[False] | None" = None
     name: str | None = None
     objectives: Sequence[str] | Mapping[str, str] = tuple(DEFAULT_OBJECTIVES)
@@ -95,7 +96,7 @@ class Sweep:
                 _function_of_params(getattr(self, name))
         with self._checking("targets"):
             self._set("targets", _targets(self.targets))
-        for name, least in (("trials", 1), ("seed", 0)):
+        for name, least in (("trials", 1), ("repeats", 1), ("seed", 0)):
             with self._checking(name):
                 self._set(name, _whole(getattr(self, name), least))
         with self._checking("baseline"):

@@ -59,6 +59,7 @@ class Choice:
         """The figures worth showing."""
         names = [self.by, f"test_{self.by}"]
         names = ["accuracy", "test_accuracy", "latency_s", "size_bytes", "ram_bytes", *names]
+        names += ["mean_accuracy", "seeds"]
         return [name for name in dict.fromkeys(names) if pd.notna(self.record.get(name))]
 
     def __getitem__(self, column: str) -> Any:
@@ -167,6 +168,9 @@ def _ranked(
 ) -> pd.DataFrame:
     """The two best rows within the limits."""
     points = fronts.costs(rows, order)
+    if "mean_accuracy" in rows:  # a repeated setting ranks by its mean, and its seeds by their own
+        steady = rows.assign(accuracy=rows["mean_accuracy"].fillna(rows["accuracy"]))
+        points = np.hstack([fronts.costs(steady, order)[:, :1], points])
     fits = ~np.isnan(points[:, 0])
     for limit in limits:
         fits &= limit.holds(fronts.numbers(rows, limit.name))

@@ -45,8 +45,9 @@ def heat_map(best: pd.DataFrame, across: str, up: str, column: str, way: str) ->
         z=Axis(column, values.ravel()).place(values),
         text=[["" if np.isnan(v) else units.show(column, v) for v in row] for row in values],
         texttemplate="%{text}",
+        textfont={"color": "black"},
         hoverinfo="skip",
-        colorscale=style.RAMP,
+        colorscale=style.RAMP[2:],  # light enough for black text
         reversescale=way == "minimize",
         showscale=False,
         xgap=3,

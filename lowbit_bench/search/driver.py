@@ -7,11 +7,13 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 
 from lowbit_bench.data.mapped import hash_json
 from lowbit_bench.errors import LowbitError
+from lowbit_bench.search import repeats
 from lowbit_bench.search.failures import Failure, attempt
 from lowbit_bench.search.ledger import records_on
 from lowbit_bench.search.measurer import Measurer
@@ -19,8 +21,8 @@ from lowbit_bench.search.plan import Plan
 from lowbit_bench.search.pools import Background
 from lowbit_bench.search.proposer import Proposer, as_json
 from lowbit_bench.search.space import Setting
-from lowbit_bench.search.trial import StoredTeacher, recipe_for, seed_for, train
-from lowbit_bench.store.values import Outcome, Trial, columns
+from lowbit_bench.search.trial import StoredTeacher, as_variant, recipe_for, seed_for, train
+from lowbit_bench.store.values import REPEAT, Outcome, Trial, columns
 from lowbit_bench.sweep import Params
 from lowbit_bench.targets import Target
 
@@ -34,6 +36,7 @@ class _Queued:
     setting: Setting
     needs_teacher: bool
     number: int | None = None  # of a trial that runs again
+    repeat_of: tuple[int, int] | None = None  # the parent, and the new seed
 
 
 class Driver:
@@ -61,7 +64,7 @@ class Driver:
             self._resume()
             if self.baseline_is_due and baseline_threads and self._wants_more():
                 self._start_baseline_here(baseline_threads)
-            while self.training or self.measurer.busy or self._wants_more():
+            while self.training or self.measurer.busy or self._wants_more() or self._repeats():
                 self.measurer.dispatch()
                 self._start_trials()
                 self.progress.count(self.done, len(self.training), self._time_left())
@@ -76,18 +79,29 @@ class Driver:
         for trial in trials:
             if trial.state == "running" or (all_failed and not trial.has_artifact):
                 self.done -= trial.state != "running"
-                setting = Setting(trial.params, {})
-                self.queue.append(_Queued(setting, self._needs_teacher(trial.params), trial.number))
+                self._enqueue(trial.params, number=trial.number)
                 self.proposer.expect(trial.params)
             elif self.ledger.info.targets[0] in self.measurer.request_holes(trial):
                 self.proposer.expect(trial.params)
         for child in (trial for trial in self.ledger.candidates if trial.parent is not None):
+            if child.state == "running":
+                self._enqueue(child.params, number=child.number)
             self.measurer.request_holes(child)
         baseline = self.ledger.baseline
         if baseline and self._load_teacher(baseline):
             self.measurer.request_holes(baseline)
         else:
             self.baseline_is_due = self.awaits_teacher = self.plan.baseline is not None
+
+    def _enqueue(self, params: Params, **place: Any) -> None:
+        self.queue.append(_Queued(Setting(dict(params), {}), self._needs_teacher(params), **place))
+
+    def _repeats(self) -> bool:
+        """Queues more seeds for the front, when all else is done. Whether there are any."""
+        if self.sweep.repeats > 1 and time.monotonic() < self.deadline:
+            for parent, seed in repeats.due(self.ledger, self.sweep.repeats):
+                self._enqueue(parent.params, repeat_of=(parent.number, seed))
+        return self._wants_more()
 
     def _wants_more(self) -> bool:
         left = self.baseline_is_due or self.queue or (self.unproposed > 0 and not self.used_up)
@@ -98,7 +112,7 @@ class Driver:
             if self.baseline_is_due:
                 number, teacher = self._open_baseline(), None
             elif len(self.training) < self.workers.size and (queued := self._next()):
-                number = self._open(queued.setting, queued.number)
+                number = self._open(queued)
                 teacher = self.teacher if queued.needs_teacher else None
             else:
                 return
@@ -127,15 +141,17 @@ class Driver:
         # A recipe that raises here does so again in its trial, where that is recorded.
         return attempt(lambda: recipe_for(self.sweep, params).needs_teacher) is True
 
-    def _open(self, setting: Setting, number: int | None, baseline: bool = False) -> int:
-        store = self.ledger.store
+    def _open(self, queued: _Queued, baseline: bool = False) -> int:
+        store, setting, number = self.ledger.store, queued.setting, queued.number
         if number is None:
+            parent, seed = queued.repeat_of or (None, seed_for(self.sweep, setting.params))
             number = store.start_trial(
                 self.run_id,
                 setting.params,
-                seed=seed_for(self.sweep, setting.params),
+                seed=seed,
                 distributions=as_json(setting),
                 baseline=baseline,
+                parent=parent,
             )
         else:
             store.restart_trial(self.run_id, number)
@@ -147,13 +163,14 @@ class Driver:
         trial = self.ledger.trials[number]
         same = [self.ledger.info.fingerprint[part] for part in ("data", "model", "recipe")]
         same += [trial.params, trial.seed, trial.baseline, teacher and teacher.digest]
-        options = {"baseline": trial.baseline, "teacher": teacher, "key": hash_json(same)}
-        return partial(train, self.sweep, trial.params, trial.seed, **options)
+        fit = partial(train, self.sweep, trial.params, trial.seed, baseline=trial.baseline)
+        return partial(fit, teacher=teacher, key=hash_json(same))
 
     def _open_baseline(self) -> int:
         self.baseline_is_due, old = False, self.ledger.baseline
         params = old.params if old else dict(self.plan.baseline or {})
-        return self._open(Setting(params, {}), old.number if old else None, baseline=True)
+        queued = _Queued(Setting(params, {}), False, old.number if old else None)
+        return self._open(queued, baseline=True)
 
     def _start_baseline_here(self, cores: int) -> None:
         number = self._open_baseline()
@@ -173,6 +190,8 @@ class Driver:
     def _trained(self, number: int, outcome: Outcome | Failure) -> None:
         if isinstance(outcome, Failure):
             outcome = Outcome("failed", outcome.reason)
+        is_repeat = self.ledger.trials[number].parent is not None
+        outcome = as_variant(outcome, REPEAT) if is_repeat else outcome
         trial, *children = self.ledger.finish(number, outcome)
         took = time.monotonic() - self.training.pop(number)
         for each in (trial, *children):
@@ -182,11 +201,11 @@ class Driver:
             self.progress.ended(trial)
         if trial.baseline:
             self._baseline_ended(trial)
-            return
-        self.done += 1
-        self.durations.append(took)
-        if not trial.has_artifact:
-            self._conclude(trial)
+        elif not is_repeat:
+            self.done += 1
+            self.durations.append(took)
+            if not trial.has_artifact:
+                self._conclude(trial)
 
     def _baseline_ended(self, baseline: Trial) -> None:
         self.awaits_teacher = False

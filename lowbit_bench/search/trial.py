@@ -103,6 +103,11 @@ def check_lowers(sweep: Sweep, params: Params, model: nn.Module) -> None:
     _artifact(sweep, model, onnx_will_do=_only_onnxruntime(sweep, params))
 
 
+def as_variant(outcome: Outcome, name: str) -> Outcome:
+    columns = outcome.notes.get("columns", {}) | {"variant": name}
+    return replace(outcome, notes=outcome.notes | {"columns": columns})
+
+
 def hardware() -> dict[str, object]:
     gpu = {"gpu": torch.cuda.get_device_name()} if torch.cuda.is_available() else {}
     return host.describe() | gpu | {"threads": torch.get_num_threads(), "torch": torch.__version__}
@@ -155,8 +160,7 @@ def _finish(sweep: Sweep, params: Params, trained: Trained, job: Job, baseline: 
 def _child(sweep: Sweep, params: Params, name: str, trained: Trained, job: Job) -> Outcome:
     """A child that goes wrong does not cost its parent."""
     outcome = _as_outcome(attempt(lambda: _finish(sweep, params, trained, job, baseline=False)))
-    columns = outcome.notes.get("columns", {}) | {"variant": name}
-    return replace(outcome, notes=outcome.notes | {"columns": columns}, hardware=hardware())
+    return replace(as_variant(outcome, name), hardware=hardware())
 
 
 def _as_outcome(result: Outcome | Failure) -> Outcome:

@@ -9,6 +9,7 @@ from sqlalchemy import Column, Text, cast, column, func, select, table
 
 from lowbit_bench.graph import LayerCost
 from lowbit_bench.store.tables import measurements, sweeps, trials
+from lowbit_bench.store.values import REPEAT
 
 if TYPE_CHECKING:
     from lowbit_bench.store.reader import Reader
@@ -51,6 +52,8 @@ def records(reader: "Reader", sweep: str | None) -> pd.DataFrame:
     frame = pd.DataFrame(columns)
     frame = frame.sort_values(["sweep", "trial", "target", "device", "batch"], ignore_index=True)
     _mark_interrupted(frame, reader, changes)
+    if "variant" in frame and (frame["variant"] == REPEAT).any():
+        frame = frame.join(_over_seeds(frame))
     frame.attrs["objectives"] = objectives
     return frame
 
@@ -127,6 +130,20 @@ def _spread(texts: pd.Series) -> dict[str, pd.Series]:
             values = values.map(lambda v: str(v) if isinstance(v, list | dict) else v)
         spread[str(key)] = values.astype(_INFERRED.get(kind, "object"))
     return spread
+
+
+def _over_seeds(frame: pd.DataFrame) -> pd.DataFrame:
+    """For each record of a repeated setting: its mean accuracy, with Student's 95% interval."""
+    from scipy.special import stdtrit
+
+    setting = frame["parent"].where(frame["variant"] == REPEAT, frame["trial"])
+    places = [frame[name] for name in ("sweep", "target", "device", "batch")]
+    alike = frame["accuracy"].groupby([setting, *places])
+    seeds, mean, error = (alike.transform(name) for name in ("count", "mean", "sem"))
+    half = stdtrit(seeds - 1, 0.975) * error
+    low, high = (mean - half).clip(0, 1), (mean + half).clip(0, 1)
+    found = {"mean_accuracy": mean, "mean_low_accuracy": low, "mean_high_accuracy": high}
+    return pd.DataFrame({"seeds": seeds.astype("Int64"), **found})[seeds > 1]
 
 
 def _mark_interrupted(frame: pd.DataFrame, reader: "Reader", changes: dict[str, str]) -> None:

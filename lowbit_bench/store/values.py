@@ -8,6 +8,7 @@ import numpy as np
 from lowbit_bench.graph.onnx_model import Artifact
 from lowbit_bench.records import Epoch, Scalar, Timing
 
+REPEAT = "repeat"  # the variant of a child that is its parent's setting with another seed
 FINISHED = ("complete", "stopped", "infeasible", "failed")
 
 

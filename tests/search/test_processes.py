@@ -2,13 +2,16 @@
 
 import ipaddress
 import os
+import random
 import secrets
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -227,3 +230,33 @@ def test_a_cluster_into_postgresql_survives_the_loss_of_a_node(place, postgres):
     assert sorted(width for width, _, _ in place.fits("[0-9]*")) == sorted([*"02345", lost])
     with Reader(db) as reader:
         assert len(reader.trials("mine")) == 5
+
+
+def test_kills_at_random_moments_lose_nothing_and_replay_nothing(place):
+    """$LOWBIT_BENCH_KILLS sets how many."""
+    kills, rng = int(os.environ.get("LOWBIT_BENCH_KILLS", "2")), random.Random(0)
+    wide = SWEEP.replace("[2, 3, 4, 5, 6]}", "list(range(2, 2000))}")
+    (place.project / "mine.py").write_text(wide)
+    db, finished = place.root / "lowbit-bench.db", {}
+
+    def fits_of_finished():
+        with Reader(db) as reader:
+            done = [t for t in reader.trials("mine") if t.state == "complete" and not t.baseline]
+        return {t.params["width"]: place.fits(f"{t.params['width']}-*") for t in done}
+
+    for _ in range(kills):
+        before, driver = len(place.fits()), place.sweep("--trials", 1000)
+        wait_for(lambda before=before: len(place.fits()) > before, driver)
+        time.sleep(rng.uniform(0, 2))
+        everyone = family(driver)
+        driver.kill()
+        wait_for(partial(all_ended, everyone), patience_s=30)
+        assert "running" not in set(lb.results(db=db)["state"])
+        assert finished.items() <= (finished := fits_of_finished()).items()
+
+    asked = len(trials(lb.results(db=db))) + 2
+    assert place.sweep("--trials", asked, "--workers", 0).wait() == 0, place.stderr
+    assert finished.items() <= fits_of_finished().items()
+    records = lb.results(db=db)
+    assert len(trials(records)) == trials(records)["params_width"].nunique() == asked
+    assert (records["state"] == "complete").all() and records["latency_s"].notna().all()

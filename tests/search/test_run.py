@@ -1,16 +1,19 @@
 import os
+from dataclasses import dataclass
 
 import numpy as np
 import optuna
 import pytest
+import scipy.stats
 import torch
 from optuna.distributions import FloatDistribution
 from torch import nn
 
 import lowbit_bench as lb
 from lowbit_bench.errors import Infeasible, LowbitError
+from lowbit_bench.recipes import Recipe, Trained
 from lowbit_bench.search import proposer
-from lowbit_bench.search.trial import train
+from lowbit_bench.search.trial import seed_for, train
 from lowbit_bench.store import Reader, Store
 from tests.search import helpers
 from tests.search.helpers import Stopwatch, Untrained, fits, trials
@@ -247,3 +250,37 @@ def test_a_parameter_can_be_an_objective(run):
     records = run(objectives={"size_bytes": "minimize", "params_spare": "maximize"}, trials=8)
     front = lb.pareto(records[~records["baseline"]])
     assert settings(front) == [(2, 1)] and not front["provisional"].any()
+
+
+@dataclass(frozen=True)
+class Lucky(Recipe):
+    """Splits at the true 100, plus an error. One setting has a large one but for its first seed."""
+
+    steady: bool
+
+    def for_baseline(self):
+        return self
+
+    def fit(self, model, job):
+        first = job.seed == seed_for(helpers.sweep(), {"steady": self.steady})
+        error = 20 + job.seed % 3 if self.steady else 0 if first else 80
+        model.weight.data, model.bias.data = torch.zeros(2, 6), torch.zeros(2)
+        model.weight.data[1, 0], model.bias.data[1] = 255, -100.5 - error
+        return Trained(model.eval())
+
+
+def test_repeats_keep_a_lucky_seed_from_winning(run):
+    declared = {"space": {"steady": [True, False]}, "recipe": lambda p: Lucky(p["steady"])}
+    declared |= {"model": lambda p: nn.Linear(6, 2), "objectives": ["accuracy"], "baseline": False}
+    run(**declared)
+    assert not lb.best("small", db=run.db)["params_steady"]
+    for _ in ("repeats", "resumes"):
+        records = run(repeats=3, **declared)
+        assert len(records) == records["seed"].nunique() == 6
+        assert records["variant"].tolist()[2:] == ["repeat"] * 4
+    assert lb.best("small", db=run.db)["params_steady"]
+    lucky = records[~records["params_steady"].astype(bool)]
+    interval = scipy.stats.ttest_1samp(lucky["accuracy"], 0).confidence_interval()
+    assert set(lucky["seeds"]) == {3}
+    assert lucky["mean_accuracy"].tolist() == pytest.approx([lucky["accuracy"].mean()] * 3)
+    assert lucky["mean_low_accuracy"].tolist() == pytest.approx([max(0, interval.low)] * 3)
