@@ -117,7 +117,8 @@ def compare(
             k: timing.columns[k] for k in ("lookups", "encrypted_agreement")
         }
         show(f"same network, {name} ranges", float(np.median(timing.samples_s)), simulated, detail)
-    matching = records[~records.estimated.fillna(True) & (records.accuracy >= val - slack)]
+    encrypted = records[(records.target == "fhe") & ~records.estimated]
+    matching = encrypted[encrypted.accuracy >= val - slack]
     if matching.empty:
         print("  the sweep found no model as accurate")
         return

@@ -39,6 +39,7 @@ def main() -> None:
     x = np.random.default_rng(0).integers(0, 256, (2000, 1, 8, 8), dtype=np.uint8)
     data = lb.data.arrays(x, (x[:, 0, 0, 0] > 127).astype(int))
     cases = {
+        "four neurons": (mlp([4], 2, 2, 1), FHE()),
         "convolution and pooling": (cnn(), FHE()),
         "three binary layers": (mlp([24, 16, 8], 1, 1, 1), FHE()),
         "mixed widths": (mlp([24, 12], 2, 2, 2), FHE()),

@@ -16,6 +16,7 @@ from lowbit_bench.targets.fhe.runs import Compiled
 
 # Look-up bits, look-ups for each core, inputs and output bits. Between them they vary every term.
 PROBES = [
+    (2, 1, 8, 4),
     (2, 12, 8, 4),
     (3, 12, 8, 10),
     (4, 12, 8, 4),
@@ -30,9 +31,10 @@ _CACHED_POLYNOMIAL = 4096  # longer ones outgrow the processor's cache
 
 def work(compiled: Compiled, cores: int) -> np.ndarray:
     """Operations on the busiest core: Fourier transforms and their products in look-ups, products
-    in key switches and in sums, transforms that miss the cache, and bytes of ciphertext to copy."""
-    keyset, total = compiled.keyset, np.zeros(6)
-    total[5] = compiled.ciphertext_bytes
+    in key switches and in sums, transforms that miss the cache, bytes of ciphertext to copy, and
+    the call itself."""
+    keyset, total = compiled.keyset, np.zeros(7)
+    total[5:] = compiled.ciphertext_bytes, 1
     for entry in compiled.statistics["statistics"]:
         turns, key = math.ceil(entry["count"] / cores), entry["keys"][0][1]
         if entry["operation"] == "PBS":
