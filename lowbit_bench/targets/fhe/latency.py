@@ -24,7 +24,8 @@ PROBES = [
     (4, 1, 800, 10),
     (4, 24, 800, 10),
     (5, 6, 8, 4),
-    (6, 3, 8, 4),
+    (6, 1, 8, 4),
+    (6, 6, 8, 4),
 ]
 _CACHED_POLYNOMIAL = 4096  # longer ones outgrow the processor's cache
 
@@ -32,9 +33,9 @@ _CACHED_POLYNOMIAL = 4096  # longer ones outgrow the processor's cache
 def work(compiled: Compiled, cores: int) -> np.ndarray:
     """Operations on the busiest core: Fourier transforms and their products in look-ups, products
     in key switches and in sums, transforms that miss the cache, bytes of ciphertext to copy, and
-    the call itself."""
-    keyset, total = compiled.keyset, np.zeros(7)
-    total[5:] = compiled.ciphertext_bytes, 1
+    what every call pays: a fixed part, and one that grows with the keys."""
+    keyset, total = compiled.keyset, np.zeros(8)
+    total[5:] = compiled.ciphertext_bytes, 1, compiled.key_bytes
     for entry in compiled.statistics["statistics"]:
         turns, key = math.ceil(entry["count"] / cores), entry["keys"][0][1]
         if entry["operation"] == "PBS":
