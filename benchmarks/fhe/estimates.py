@@ -14,7 +14,8 @@ from torch import nn
 import lowbit_bench as lb
 from lowbit_bench import lowering
 from lowbit_bench.models.blocks import activation, conv2d, linear, quantizer
-from lowbit_bench.targets.fhe import FHE
+from lowbit_bench.targets.fhe import FHE, latency
+from lowbit_bench.targets.fhe.runs import compile_circuit
 
 
 def cnn() -> nn.Module:
@@ -32,6 +33,14 @@ def cnn() -> nn.Module:
 def mlp(hidden: list[int], weight_bits: int, act_bits: int, input_bits: int) -> nn.Module:
     bits = {"weight_bits": weight_bits, "act_bits": act_bits, "input_bits": input_bits}
     return lb.models.mlp(64, hidden, 2, **bits)
+
+
+def plain_layer() -> tuple[float, float]:
+    """Estimate and time of a 784-96-10 circuit whose 6-bit sums are looked up as they are."""
+    device, circuit = FHE().device, latency.probe(6, 96, 784, 10)
+    compiled = compile_circuit(device.client, circuit, FHE().p_error)
+    run = device.run(compiled, np.zeros((2, circuit.inputs), np.int64), timeout_s=600)
+    return device.estimate(compiled), min(run.samples_s)
 
 
 def main() -> None:
@@ -52,8 +61,9 @@ def main() -> None:
     rows = []
     for name, (model, target) in cases.items():
         model.train()(data.normalize(torch.tensor(x)))  # sets its ranges
-        _, timing = target.run(lowering.lower(model.eval(), data), x[:5])
+        _, timing = target.run(lowering.lower(model.eval(), data), x[:3])
         rows.append((name, timing.columns["estimated_latency_s"], np.median(timing.samples_s)))
+    rows.append(("96 look-ups of 6 bits", *plain_layer()))
     FHE().close()
     for db in sys.argv[1:]:
         for r in lb.results(db=db).dropna(subset="estimated_latency_s").itertuples():
