@@ -46,7 +46,8 @@ INLINE vec dot_add(vec sum, vec a, vec w) { return (vec)_mm256_dpbusd_avx_epi32(
 /* maddubs would saturate on full bytes, so even and odd bytes are widened and multiplied apart. */
 INLINE vec dot_add(vec sum, vec a, vec w) {
   __m256i even = _mm256_srai_epi16(_mm256_slli_epi16(I(w), 8), 8), odd = _mm256_srai_epi16(I(w), 8);
-  sum += (vec)_mm256_madd_epi16(I(a & 0x00ff00ff), even);
+  /* Masked as floats, or gcc would mask each word before its broadcast, in a scalar register. */
+  sum += (vec)_mm256_madd_epi16(I(_mm256_and_ps(F(a), F(splat(0x00ff00ff)))), even);
   return sum + (vec)_mm256_madd_epi16(_mm256_srli_epi16(I(a), 8), odd);
 }
 {% endif %}
