@@ -1,6 +1,7 @@
 """Every page on every kind of sweep, without a browser."""
 
 import json
+import sys
 
 import pytest
 from streamlit.testing.v1 import AppTest
@@ -40,7 +41,11 @@ def script(db):
 def visit(db, **query):
     app = AppTest.from_function(script, args=[db], default_timeout=60)
     app.query_params.update(query)
-    app.run()
+    main = sys.modules["__main__"]
+    try:
+        app.run()
+    finally:  # Streamlit leaves its script there, and later tests' child processes would run it
+        sys.modules["__main__"] = main
     assert not app.exception
     assert "Cannot show this" not in words(app)
     return app
