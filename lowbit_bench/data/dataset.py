@@ -67,6 +67,10 @@ class Dataset:
 
     def normalize(self, x: "torch.Tensor") -> "torch.Tensor":
         """A raw batch as the model sees it, on the same device."""
-        x = x.float()
+        import torch
+
         shape = (-1, *[1] * (x.ndim - 2))
-        return (x - x.new_tensor(self.mean).view(shape)) / x.new_tensor(self.std).view(shape)
+        # A blocking copy would make a GPU finish all its work first, at every batch.
+        mean, std = torch.tensor(np.stack([self.mean, self.std])).to(x.device, non_blocking=True)
+        x = x.to(torch.float32, copy=True)
+        return (x.sub_(mean.view(shape)) if self.mean.any() else x).div_(std.view(shape))

@@ -17,7 +17,7 @@ class Affine(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         shape = (-1, *[1] * (x.ndim - 2))
-        return x * self.scale.view(shape) + self.shift.view(shape)
+        return (x * self.scale.view(shape)).add_(self.shift.view(shape))
 
 
 class BitPlanes(nn.Module):

@@ -39,7 +39,9 @@ class StraightThrough(torch.autograd.Function):
         return grad, None
 
 
-class _Sign(torch.autograd.Function):
+class SignWithin(torch.autograd.Function):
+    """+1 where x >= 0, else -1. The gradient passes where |x| < window."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, window: float) -> Tensor:
         ctx.save_for_backward(x)
@@ -58,9 +60,9 @@ class _Round(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, scale: Tensor, low: int, high: int) -> Tensor:
         steps = x * scale.reciprocal()
-        rounded = steps.clamp(low, high).round_()
         if not any(ctx.needs_input_grad):
-            return rounded.mul_(scale)
+            return steps.clamp_(low, high).round_().mul_(scale)
+        rounded = steps.clamp(low, high).round_()
         ctx.save_for_backward(steps, rounded)
         ctx.bounds = low, high
         return rounded * scale
@@ -145,15 +147,13 @@ class WeightQuantizer(Quantizer):
 
 
 class SignQuantizer(Quantizer):
-    """+1 where x >= 0, else -1. The gradient passes where |x| < window."""
-
     def __init__(self, window: float) -> None:
         super().__init__(1)
         self.window = window
 
     def forward(self, x: Tensor) -> Quantized:
         # One bit wide, and a scale of one.
-        return _Sign.apply(x, self.window), self.bit_width, self.zero_point, self.bit_width
+        return SignWithin.apply(x, self.window), self.bit_width, self.zero_point, self.bit_width
 
 
 class UnitQuantizer(Quantizer):

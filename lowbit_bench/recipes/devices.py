@@ -1,7 +1,10 @@
 """Where training runs, and in which precision."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,6 +14,15 @@ from torch.overrides import TorchFunctionMode
 from lowbit_bench.errors import Infeasible
 
 _MIN_WEIGHTS_FOR_BF16 = 30_000  # in smaller dense nets, a CPU's casts cost more than they save
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def keep_freed_memory() -> None:
+    """By default glibc hands each step's tensors back to the kernel, and pays for new pages."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it allows
+        mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
 
 
 def pick_device() -> torch.device:
@@ -72,7 +84,10 @@ def running_on(model: nn.Module, device: torch.device) -> Iterator[None]:
     """Holds the model on `device` for a while, with repeatable convolutions in true float32."""
     home = next(model.parameters(), torch.empty(0)).device
     try:
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        with (
+            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+            _on_own_stream() if device.type == "cuda" else nullcontext(),
+        ):
             model.to(device)
             yield
     except (torch.OutOfMemoryError, MemoryError) as error:
@@ -87,6 +102,22 @@ def running_on(model: nn.Module, device: torch.device) -> Iterator[None]:
         model.to(home)
         if home != device:
             torch.cuda.empty_cache()  # other trials may share this GPU
+
+
+@contextmanager
+def _on_own_stream() -> Iterator[None]:
+    """The default stream cannot be captured, and autograd remembers where each step ran."""
+    torch.cuda.synchronize()
+    try:
+        with torch.cuda.stream(_stream(torch.cuda.current_device())):
+            yield
+    finally:
+        torch.cuda.synchronize()
+
+
+@cache
+def _stream(gpu: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(gpu)
 
 
 def _out_of_memory(device: torch.device) -> Infeasible:

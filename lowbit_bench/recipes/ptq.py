@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import nn
-from torch.nn import functional
 
 from lowbit_bench.recipes.base import Job, Trained
 from lowbit_bench.recipes.batches import Feed
@@ -13,6 +12,7 @@ from lowbit_bench.recipes.calibrate import calibrate
 from lowbit_bench.recipes.evaluation import forward
 from lowbit_bench.recipes.from_baseline import FromBaseline
 from lowbit_bench.recipes.loop import evaluate, session
+from lowbit_bench.recipes.losses import cross_entropy
 
 _BATCH_SIZE = 128
 
@@ -34,4 +34,4 @@ class PTQ(FromBaseline):
 @torch.no_grad()
 def _loss(model: nn.Module, train: Feed) -> float:
     batch = next(train.shuffled(_BATCH_SIZE))
-    return functional.cross_entropy(forward(model, batch.x), batch.y).item()
+    return cross_entropy(forward(model, batch.x), batch.y).item()

@@ -86,7 +86,8 @@ class QAT(Recipe):
                 if self.prune and not notes and progress >= _PRUNE_AT:
                     notes["channels"] = prune_channels(model, loop.example, self.prune)
                     loop.restart_optimizer()
-                sparsifier.advance(progress)
+                if sparsifier.advance(progress):
+                    loop.recapture()
             if job.key and epoch < self.epochs and time.monotonic() >= saved + CHECKPOINT_S:
                 checkpoint.save(loop, {"model": model})
                 saved = time.monotonic()
@@ -95,6 +96,9 @@ class QAT(Recipe):
 
 def _checkpoint(model: nn.Module, job: Job) -> Checkpoint:
     """Named by the first weights too, as one trial may train several models."""
-    folder, first = cache_dir("checkpoints"), hashlib.sha256(weights_bytes(model)).hexdigest()
+    folder = cache_dir("checkpoints")
+    if job.key is None:
+        return Checkpoint(folder / "never-saved")
+    first = hashlib.sha256(weights_bytes(model)).hexdigest()
     mapped.remove_unused(folder)
     return Checkpoint.read(folder / mapped.hash_json([job.key, job.device.type, first]))

@@ -62,8 +62,7 @@ def reward_slopes(
 def draw_masks(logits: Tensor, count: int) -> Tensor:
     """`count` rows of ones and zeros. A row that would keep nothing keeps the likeliest filter."""
     masks = torch.bernoulli(logits.detach().sigmoid().expand(count, -1))
-    masks[:, logits.argmax()] += masks.sum(1) == 0
-    return masks
+    return masks.index_add_(1, logits.argmax()[None], 1 - masks.amax(1, keepdim=True))
 
 
 def policy_loss(logits: Tensor, masks: Tensor, rewards: Tensor) -> Tensor:

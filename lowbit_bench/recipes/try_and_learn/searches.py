@@ -38,7 +38,7 @@ class Search(ABC):
     example: Tensor
     groups: list[Group]
     batch_size: int
-    history: list[dict[str, float | str]] = field(default_factory=list)
+    _steps: list[tuple[str, Tensor]] = field(default_factory=list)
 
     @abstractmethod
     def learn(self, model: nn.Module) -> None:
@@ -52,9 +52,17 @@ class Search(ABC):
         finish(tuning(model, self.job, epochs, self.options.lr, self.batch_size))
 
     def _note(self, layer: str, logits: Tensor, drops: Tensor, rewards: Tensor) -> None:
-        figures = {"keep": logits.sigmoid(), "drop": drops, "reward": rewards}
-        means = {name: round(value.mean().item(), 4) for name, value in figures.items()}
-        self.history.append({"layer": layer, **means})
+        means = [each.detach().mean() for each in (logits.sigmoid(), drops, rewards)]
+        self._steps.append((layer, torch.stack(means)))
+
+    @property
+    def history(self) -> list[dict[str, float | str]]:
+        """The mean keep-probability, drop and reward at each update of an agent."""
+        rows = torch.stack([means for _, means in self._steps]).double().round(decimals=4).tolist()
+        return [
+            {"layer": layer, "keep": keep, "drop": drop, "reward": gain}
+            for (layer, _), (keep, drop, gain) in zip(self._steps, rows, strict=True)
+        ]
 
 
 class Sequential(Search):
@@ -130,7 +138,8 @@ class Joint(Search):
     def learn(self, model: nn.Module) -> None:
         options, filters = self.options, Filters(model, self.example)
         agents = {group: Agent(filters.matrix(group), keep=0.95) for group in self.groups}
-        optimizer = torch.optim.Adam(nn.ModuleList(agents.values()).parameters(), options.agent_lr)
+        parameters = nn.ModuleList(agents.values()).parameters()
+        optimizer = torch.optim.Adam(parameters, options.agent_lr, fused=True)
         gates = Gates(filters, self.groups)
         self._drop, self._importance = gates.mask.new_zeros(()), torch.zeros_like(gates.mask)
         with gates.installed():
@@ -138,9 +147,10 @@ class Joint(Search):
             for step, _ in enumerate(loop):
                 if step % _WEIGHT_STEPS == 0:
                     logits = [agent(filters.matrix(group)) for group, agent in agents.items()]
-                    self._observe(model, gates, _draw(logits))
+                    masks = torch.cat([draw_masks(each, _WEIGHT_STEPS + 1) for each in logits], 1)
+                    self._observe(model, gates, masks[-1])
                     self._update(torch.cat(logits), optimizer)
-                gates.mask = _draw(logits)
+                gates.mask.copy_(masks[step % _WEIGHT_STEPS])  # in place, for a replayed step
         plan = {g: (each, _kept(each)) for g, each in zip(self.groups, logits, strict=True)}
         filters.remove(model, plan)
         self._train(model, options.epochs)
@@ -152,11 +162,13 @@ class Joint(Search):
     def _observe(self, model: nn.Module, gates: Gates, mask: Tensor) -> None:
         """Updates running means of the drop, and of each filter's Fisher information: the square
         of the loss's slope in its gate, with a gate for each sample."""
-        gates.mask = mask.repeat(self.judge.batch_size, 1).requires_grad_()
-        drop, loss = self.judge.score(model, len(self.history))
+        shared, gates.mask = gates.mask, mask.repeat(self.judge.batch_size, 1).requires_grad_()
+        drop, loss = self.judge.score(model, len(self._steps))
         (slopes,) = torch.autograd.grad(loss, gates.mask)
+        gates.mask = shared
         self._drop.lerp_(drop, _NEWEST)
-        self._importance.lerp_(slopes.square().sum(0), _NEWEST)
+        # A model that diverges is the loop's to report, at the end of its epoch.
+        self._importance.lerp_(slopes.square().sum(0).nan_to_num(0, 0), _NEWEST)
 
     def _update(self, logits: Tensor, optimizer: torch.optim.Optimizer) -> None:
         keep, bound = logits.detach().sigmoid(), self.options.bound
@@ -168,10 +180,6 @@ class Joint(Search):
         logits.backward(-wish * undecided)
         optimizer.step()
         self._note("all", logits, self._drop, reward(self._drop, bound, len(keep), keep.sum()))
-
-
-def _draw(logits: list[Tensor]) -> Tensor:
-    return torch.cat([draw_masks(each, 1)[0] for each in logits])
 
 
 def _kept(logits: Tensor) -> int:
