@@ -190,7 +190,7 @@ class Driver:
     def _trained(self, number: int, outcome: Outcome | Failure) -> None:
         if isinstance(outcome, Failure):
             outcome = Outcome("failed", outcome.reason)
-        is_repeat = self.ledger.trials[number].parent is not None
+        is_repeat = self.ledger.trials[number].is_repeat
         outcome = as_variant(outcome, REPEAT) if is_repeat else outcome
         trial, *children = self.ledger.finish(number, outcome)
         took = time.monotonic() - self.training.pop(number)

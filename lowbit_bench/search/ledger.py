@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from lowbit_bench import units
 from lowbit_bench.store import Store
@@ -79,6 +80,10 @@ class Ledger:
                 steady = replace(record, timing=replace(record.timing, samples_s=samples_s))
                 return replace(trial, measurements=[steady])
         return replace(trial, measurements=[])
+
+    def figures(self, trial: Trial) -> dict[str, Any]:
+        """Its columns as the sampler may see them."""
+        return columns(trial, next(iter(self.as_steering(trial).measurements), None))
 
     def _note_times(self, measurements: Sequence[Measurement]) -> None:
         timings = [m.timing for m in measurements if m.timing and m.target == self.info.targets[0]]

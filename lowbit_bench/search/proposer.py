@@ -13,12 +13,13 @@ from optuna.trial import TrialState
 
 from lowbit_bench.search.contenders import contenders
 from lowbit_bench.search.ledger import Ledger
+from lowbit_bench.search.sampler import FrontSampler
 from lowbit_bench.search.space import Setting, Space, drawn, key
 from lowbit_bench.store import study
-from lowbit_bench.store.values import Trial, columns
+from lowbit_bench.store.values import Trial
 from lowbit_bench.sweep import Params, Sweep
 
-HISTORY = 100  # TPE's cost grows with its trials, so it sees the front and the latest only
+HISTORY = 100  # trials that ours and TPE see, the front and the latest: their cost grows with it
 _ASKS = 3
 _NEIGHBOURS = 30
 
@@ -29,7 +30,8 @@ class Proposer:
         self._seen = {key(trial.params) for trial in ledger.settings}
         # A resume that began with the same seed would draw the same settings again.
         seed = (sweep.seed + 1_000_003 * len(self._seen)) % 2**32
-        self._sampler = sweep.sampler or TPESampler(seed=seed)
+        self._sampler = sweep.sampler or FrontSampler(list(sweep.objectives), seed)
+        self._bounded = isinstance(self._sampler, FrontSampler | TPESampler)
         self._rng = random.Random(seed)
         self._everything = self._space.everything(self._rng)
         self._open: dict[Hashable, tuple[Setting, optuna.Trial]] = {}
@@ -55,8 +57,7 @@ class Proposer:
     def tell(self, trial: Trial) -> None:
         _, asked = self._open.pop(key(trial.params), (None, None))
         if asked and self._study:
-            seen = self._ledger.as_steering(trial)
-            found = columns(seen, next(iter(seen.measurements), None))
+            found = self._ledger.figures(trial)
             study.tell(self._study, asked, self._ledger.info, trial.state, found)
 
     def _candidates(self) -> Iterator[tuple[Setting, optuna.Trial | None]]:
@@ -73,7 +74,7 @@ class Proposer:
             yield setting, None
 
     def _ask(self) -> optuna.Trial:
-        too_long = self._asked > HISTORY and isinstance(self._sampler, TPESampler)
+        too_long = self._asked > HISTORY and self._bounded
         if too_long or self._device != self._ledger.device:
             self._study = None
         self._asked += 1
@@ -99,8 +100,8 @@ class Proposer:
     def _history(self) -> list[Trial]:
         ledger = self._ledger
         trials = [ledger.as_steering(t) for t in ledger.settings if key(t.params) not in self._open]
-        if len(trials) > HISTORY and isinstance(self._sampler, TPESampler):
-            rows = [columns(trial, next(iter(trial.measurements), None)) for trial in trials]
+        if len(trials) > HISTORY and self._bounded:
+            rows = [ledger.figures(trial) for trial in trials]
             front = contenders(rows, [0.0] * len(rows), ledger.info.objectives, ledger.constraints)
             kept = set(self._rng.sample(front, min(len(front), HISTORY // 2)))
             others = [position for position in range(len(trials)) if position not in kept]

@@ -5,12 +5,7 @@ from statistics import fmean
 
 from lowbit_bench.search.contenders import contenders
 from lowbit_bench.search.ledger import Ledger
-from lowbit_bench.store.values import Trial, columns
-
-
-def is_repeat(trial: Trial, ledger: Ledger) -> bool:
-    """A recipe's own children have their parent's seed."""
-    return trial.parent is not None and trial.seed != ledger.trials[trial.parent].seed
+from lowbit_bench.store.values import Trial
 
 
 def due(ledger: Ledger, seeds: int) -> list[tuple[Trial, int]]:
@@ -20,12 +15,12 @@ def due(ledger: Ledger, seeds: int) -> list[tuple[Trial, int]]:
     """
     repeats = defaultdict(list)
     for trial in ledger.candidates:
-        if is_repeat(trial, ledger):
+        if trial.is_repeat:
             repeats[trial.parent].append(trial)
     complete = [trial for trial in ledger.settings if trial.state == "complete"]
     rows = []
     for trial in complete:
-        family = [_figures(each, ledger) for each in (trial, *repeats[trial.number])]
+        family = [ledger.figures(each) for each in (trial, *repeats[trial.number])]
         accuracies = [row["accuracy"] for row in family if row.get("accuracy") is not None]
         rows.append(family[0] | {"accuracy": fmean(accuracies) if accuracies else None})
     front = contenders(rows, [0.0] * len(rows), ledger.info.objectives, ledger.constraints)
@@ -34,8 +29,3 @@ def due(ledger: Ledger, seeds: int) -> list[tuple[Trial, int]]:
         for trial in (complete[position] for position in front)
         for turn in range(1 + len(repeats[trial.number]), seeds)
     ]
-
-
-def _figures(trial: Trial, ledger: Ledger) -> dict:
-    seen = ledger.as_steering(trial)
-    return columns(seen, next(iter(seen.measurements), None))

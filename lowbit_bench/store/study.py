@@ -43,7 +43,7 @@ def rebuild(
             constraints=constraints,
             params={name: trial.params[name] for name in space},
             distributions=space,
-            user_attrs={"trial": trial.number},
+            user_attrs={"trial": trial.number, "macs": trial.macs},
         )
         study.add_trial(frozen)
     return study
@@ -56,6 +56,7 @@ def tell(
     optuna_state, values, constraints = verdict(sweep, state, found)
     for name, violation in constraints.items():
         trial.set_constraint(name, violation)
+    trial.set_user_attr("macs", found.get("macs"))
     study.tell(trial, values, optuna_state)
 
 

@@ -92,6 +92,12 @@ class Trial:
     has_artifact: bool
     measurements: list[Measurement]  # the latest for each target, device and batch size
 
+    @property
+    def is_repeat(self) -> bool:
+        """A recipe's own children are stored only when they have ended, and name their variant."""
+        variant = self.notes.get("columns", {}).get("variant", REPEAT)
+        return self.parent is not None and variant == REPEAT
+
 
 def latency(samples_s: list[float]) -> dict[str, float]:
     """Median, 90th percentile and a 95% interval for the median that assumes no distribution."""
