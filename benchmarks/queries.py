@@ -149,8 +149,20 @@ def dashboard(options: argparse.Namespace) -> None:
             page.keyboard.press("Enter")
             page.wait_for_function(BEST_CHANGED, arg=before)
 
+        def first_chart_of_new_records() -> None:
+            with Store(db) as store:
+                store.set_state("big", 0, "complete")  # any write makes the server read all again
+            first_chart()
+
+        start = time.perf_counter()
         with browser.dashboard(db) as (_, url):
-            timed("first chart, as soon as the server prints its URL", first_chart, 1)
+            print(
+                f"{'server start, until it prints its URL':52} {time.perf_counter() - start:6.3f} s"
+            )
+            timed("first chart, in a browser that has cached nothing", first_chart, 1)
+            timed(
+                "first chart, of records that the server has not read", first_chart_of_new_records
+            )
             timed("first chart, later visits", first_chart, 3)
             time.sleep(2)  # the rest of the page
             timed("filter change", filter_change)

@@ -1,5 +1,6 @@
 """Serves the dashboard to this machine alone. Streamlit's defaults would do much more."""
 
+import gc
 import socket
 import sys
 import threading
@@ -69,13 +70,13 @@ def serve(db: str | None, port: int | None, open_browser: bool) -> None:
     port = listener.getsockname()[1]
     load_config_options(OPTIONS | {"server.port": port})
     app = st.App(page, middleware=[Middleware(LocalOnly)])
-    # The records are read while the browser starts.
-    threading.Thread(target=sweeps.preload, args=[db], daemon=True).start()
     url = f"http://{ADDRESS}:{port}"
+    if open_browser:  # it starts meanwhile, and the listener holds its request
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+    gc.freeze()  # or reading many records would walk the libraries' objects again and again
+    sweeps.preload(db)  # not in a thread: it and the server would slow each other severalfold
     print(url, flush=True)
     print("The dashboard is at this address. Ctrl-C stops it.", file=sys.stderr)
-    if open_browser:
-        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
     config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
     with suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])

@@ -27,7 +27,7 @@ sweep = lb.Sweep(
         size=(96, 128) if small else (352, 480),
         augment=[lb.data.Crop(8), lb.data.Flip()],
     ),
-    space={"bound": [2, 1, 4]},
+    space={"bound": [2, 4, 1]},
     model=networks[SCALE],
     recipe=lambda p: lb.recipes.TryAndLearn(
         bound=p["bound"],
@@ -37,5 +37,6 @@ sweep = lb.Sweep(
         batch_size=8,
         float_recipe=lb.recipes.QAT(epochs=40 if small else 300, batch_size=8),
     ),
-    trials=3,
+    first=[{"bound": 2}, {"bound": 4}],
+    trials=2 if small else 3,
 )

@@ -35,7 +35,7 @@ def recipe(p):
         cost="size",  # or "bit_ops", or "latency" on the sweep's first target
         candidates=None if p["bits"] == "learned" else [int(p["bits"])],
         batch_size=128,
-        float_recipe=lb.recipes.QAT(epochs=8 if small else 150, batch_size=128),
+        float_recipe=lb.recipes.QAT(epochs=6 if small else 150, lr=1e-2, batch_size=128),
         **search,
         **budget,
     )
@@ -46,9 +46,14 @@ sweep = lb.Sweep(
     data=data,
     space=space,
     model=lambda p: lb.models.resnet(
-        depth, classes, large_images=imagenet, weight_bits=32, act_bits=32
+        depth,
+        classes,
+        width=0.5 if small else 1,
+        large_images=imagenet,
+        weight_bits=32,
+        act_bits=32,
     ),
     recipe=recipe,
     first=[{"bits": "learned"}, {"bits": "2"}, {"bits": "3"}],
-    trials=4 if small else 12,
+    trials=2 if small else 12,
 )

@@ -10,7 +10,7 @@ SCALE = "small"  # for two cores; "vgg16" and "resnet18" are the paper's, for a 
 small = SCALE == "small"
 in_float = {"weight_bits": 32, "act_bits": 32}
 networks = {
-    "small": lambda p: lb.models.vgg16(width=0.25, **in_float),
+    "small": lambda p: lb.models.vgg16(width=0.125, **in_float),
     "vgg16": lambda p: lb.models.vgg16(**in_float),
     "resnet18": lambda p: lb.models.resnet(18, **in_float),
 }
@@ -25,15 +25,16 @@ sweep = lb.Sweep(
     name="cifar10_prune" if small else f"cifar10_prune-{SCALE}",
     # Takes $LOWBIT_BENCH_DATA/cifar10-jpeg if it is there.
     data=lb.data.cifar10(prefer_jpeg=True, augment=augment),
-    space={"bound": [2, 4] if small else [2, 0.5, 1, 4], "mode": ["joint", "sequential"]},
+    space={"bound": [2, 0.5, 1, 4], "mode": ["joint", "sequential"]},
     model=networks[SCALE],
     recipe=lambda p: lb.recipes.TryAndLearn(
         bound=p["bound"],
         mode=p["mode"],
         layers="*conv*",
         batch_size=128,
-        float_recipe=lb.recipes.QAT(epochs=12 if small else 150, lr=2e-3, batch_size=128),
+        float_recipe=lb.recipes.QAT(epochs=12 if small else 150, lr=5e-3, batch_size=128),
         **budget,
     ),
-    trials=4 if small else 8,
+    first=[{"bound": 2, "mode": "sequential"}, {"bound": 2}, {"bound": 4}],
+    trials=3 if small else 8,
 )

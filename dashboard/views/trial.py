@@ -135,7 +135,9 @@ def _provenance(
 ) -> None:
     run = store.run(sweep.name, trial.number)
     widgets.heading("Reproduce")
-    lines = ["# Train it again", commands.again(sweep.name, run, trial)]
+    # The file's `repeats` then gives the setting the same further seeds.
+    title = "# Train it again" + ", as a repeat of its setting" * trial.is_repeat
+    lines = [title, commands.again(sweep.name, run, trial)]
     if trial.has_artifact:
         lines += ["# This model, as it was measured", commands.export(record, store.label)]
     st.code("\n".join(lines), language="bash", wrap_lines=True)

@@ -1,7 +1,7 @@
 """Brevitas networks and quantisers, and ways to change a model's form."""
 
 from lowbit_bench.models.blocks import activation, conv2d, linear
-from lowbit_bench.models.cnns import cnv, convnet, mobilenet, resnet, vgg16
+from lowbit_bench.models.cnns import cnv, convnet, mobilenet, resnet, vgg11, vgg16
 from lowbit_bench.models.convert import quantize
 from lowbit_bench.models.dense import mlp
 from lowbit_bench.models.dorefa import with_precisions
@@ -23,6 +23,7 @@ __all__ = [
     "quantize",
     "resnet",
     "segnet",
+    "vgg11",
     "vgg16",
     "with_precisions",
 ]

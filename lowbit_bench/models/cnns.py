@@ -5,6 +5,7 @@
 """
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -90,9 +91,15 @@ def vgg16(classes: int = 10, **options: Unpack[Options]) -> nn.Sequential:
     return vgg_convolutions(options).finish(classes, hidden=(512, 512))
 
 
-def vgg_convolutions(options: Options) -> Builder:
+def vgg11(classes: int = 10, **options: Unpack[Options]) -> nn.Sequential:
+    """Like `vgg16`, with one convolution less in each stage: half the work."""
+    stages = [(channels, depth - 1) for channels, depth in VGG_STAGES]
+    return vgg_convolutions(options, stages).finish(classes, hidden=(512, 512))
+
+
+def vgg_convolutions(options: Options, stages: Sequence[tuple[int, int]] = VGG_STAGES) -> Builder:
     net = Builder(**options)
-    for channels, depth in VGG_STAGES:
+    for channels, depth in stages:
         for i in range(1, depth + 1):
             net.conv(net.scaled(channels), 3, nn.MaxPool2d(2) if i == depth else None, padding=1)
     return net

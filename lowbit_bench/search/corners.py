@@ -8,7 +8,7 @@ from typing import Any
 from optuna.distributions import BaseDistribution
 
 from lowbit_bench.search.failures import Failure, attempt
-from lowbit_bench.search.space import Setting, Space, extremes, key, usual
+from lowbit_bench.search.space import Setting, Space, extremes, key, middle, usual
 from lowbit_bench.search.trial import build
 from lowbit_bench.sweep import Params, Sweep
 
@@ -17,8 +17,9 @@ _MAX_PROBES = 32  # a model takes up to a second to build
 
 @dataclass(frozen=True)
 class Corners:
-    """Each pairs the fewest or most weights with the model's other parameters (its bit-widths) all
-    low or all high. What only the recipe reads takes its first choice, or its range's middle."""
+    """The fewest weights with the model's other parameters (its bit-widths) all low and all high,
+    and a middling number with them high: cheap settings that show the sampler both trends. What
+    only the recipe reads takes its first choice, or its range's middle."""
 
     settings: list[Setting]
     largest: Setting
@@ -28,6 +29,7 @@ class Corners:
 def find(sweep: Sweep) -> Corners:
     probe = _Probe(sweep)
     small: dict[str, Any] = {}
+    medium: dict[str, Any] = {}
     large: dict[str, Any] = {}
     low: dict[str, Any] = {}
     high: dict[str, Any] = {}
@@ -39,13 +41,15 @@ def find(sweep: Sweep) -> Corners:
         built = {value: size for value, size in sizes.items() if size is not None}
         if len(set(built.values())) > 1:
             small[name], large[name] = min(built, key=built.__getitem__), _most(built)
+            medium[name] = middle(distribution)
         else:
             usable = list(built) or list(values)
             low[name], high[name] = usable[0], usable[min(1, len(usable) - 1)]
-    pairs = [(small, low), (large, high), (large, low), (small, high)]
+    pairs = [(small, low), (small, high), (medium, high)]
     settings = [probe.space.near(size | bits, usual) for size, bits in pairs]
     distinct = {key(setting.params): setting for setting in settings}
-    return Corners(list(distinct.values()), settings[1], probe.weights(large) or 0)
+    largest = probe.space.near(large | high, usual)
+    return Corners(list(distinct.values()), largest, probe.weights(large) or 0)
 
 
 def _most(sizes: dict[Any, int]) -> Any:

@@ -25,8 +25,7 @@ _LEAST_TRIALS = 2
 _CANDIDATES = 200
 _PROBES = 4096  # random points of the objectives' space, by which volumes are measured
 _MOST_PROBES = 512  # of those that the front leaves free
-_BETTER, _WORSE = 0.15, 0.5  # how far they reach past the figures seen, as shares of their range
-_COST_WEIGHT = 0.5  # a setting must promise twice as much if it costs four times as much
+_BETTER, _WORSE = 0.25, 0.5  # how far they reach past the figures seen, as shares of their range
 
 
 class FrontSampler(BaseSampler):
@@ -141,7 +140,7 @@ class FrontSampler(BaseSampler):
         """Training takes a time that grows with the MACs, after a fixed part."""
         macs = np.array([trial.user_attrs.get("macs") or 1 for trial in trials], float)
         mean, _ = self._forecasts[None](x, np.log(macs), new)
-        return (1 + np.exp(mean) / np.sqrt(macs.min() * macs.max())) ** _COST_WEIGHT
+        return 1 + np.exp(mean) / np.sqrt(macs.min() * macs.max())
 
 
 def _whole(trial: FrozenTrial, space: Distributions) -> bool:

@@ -106,7 +106,15 @@ def usual(distribution: Any) -> Any:
     """A list's first choice, or the middle of a range."""
     if isinstance(distribution, CategoricalDistribution):
         return distribution.choices[0]
-    return _at(distribution, 0.5)
+    return middle(distribution)
+
+
+def middle(distribution: Any) -> Any:
+    if not isinstance(distribution, CategoricalDistribution):
+        return _at(distribution, 0.5)
+    choices: Any = distribution.choices
+    numbers = all(type(choice) in (int, float) for choice in choices)
+    return (sorted(choices) if numbers else choices)[len(choices) // 2]
 
 
 def drawn(distribution: Any, rng: random.Random) -> Any:

@@ -20,6 +20,7 @@ import pytest
 import lowbit_bench as lb
 from lowbit_bench.store import Reader
 from tests.search.helpers import start, trials, wait_for
+from tests.search.node import end, family
 from tests.servers.postgres import postgres  # noqa: F401
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these use the cpu target")
@@ -43,6 +44,8 @@ class Signed(lb.recipes.Recipe):
         (signs / f"{self.width}-{os.getpid()}-{node}").write_text(str(torch.get_num_threads()))
         while any((signs / f"hold-{what}").exists() for what in (self.width, node)):
             time.sleep(0.02)
+        if (signs / f"die-{self.width}").exists():
+            os.kill(os.getpid(), 9)  # as the kernel does when memory runs out
         print("chatter")
         return lb.recipes.QAT(epochs=1).fit(model, job)
 """
@@ -109,20 +112,9 @@ def place(tmp_path):
     yield place
     for process in place.started:
         if process.poll() is None:
-            kill(family(process))
+            end(process)
         process.wait()
         process.stdout.close()
-
-
-def family(process):
-    parent = psutil.Process(process.pid)
-    return [parent, *parent.children(recursive=True)]
-
-
-def kill(processes):
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
 
 
 def all_ended(processes):
@@ -182,6 +174,25 @@ def test_a_killed_worker_and_a_killed_driver_cost_only_their_trials(place):
     assert sorted(width for width, _, _ in place.fits()) == ["2", "3", "3", "4", "4", "5"]
 
 
+def test_a_paused_worker_and_a_trial_that_kills_its_workers_hold_up_no_other(place):
+    (place.signs / "hold-2").touch()
+    (place.signs / "die-3").touch()
+    driver, db = place.sweep("--workers", 2), place.root / "lowbit-bench.db"
+    ((_, pid, _),) = wait_for(lambda: place.fits("2-*"), driver)
+    os.kill(int(pid), signal.SIGSTOP)
+    (place.signs / "hold-2").unlink()
+
+    def states():
+        return trials(lb.results(db=db)).set_index("params_width")["state"].to_dict()
+
+    meanwhile = {2: "running", 3: "failed", 4: "complete", 5: "complete"}
+    wait_for(lambda: time.sleep(0.5) or states() == meanwhile, driver)
+    os.kill(int(pid), signal.SIGCONT)
+    assert driver.wait(timeout=120) == 0, place.stderr
+    assert states() == meanwhile | {2: "complete"} and "Is memory short?" in place.stderr
+    assert sorted(width for width, _, _ in place.fits()) == [*"233345"]
+
+
 @pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 0), (signal.SIGTERM, 2)])
 def test_a_signal_stops_everything_and_says_how_to_resume(place, number, workers):
     (place.signs / "hold-here").touch()
@@ -199,7 +210,7 @@ def test_a_cluster_into_postgresql_survives_the_loss_of_a_node(place, postgres):
 
     def node(name, *head):
         env = {"NODE": name, "LOWBIT_BENCH_CACHE": str(place.root / f"cache-{name}")}
-        command = [sys.executable, Path(__file__).with_name("node.py"), folder, *head]
+        command = [sys.executable, Path(__file__).with_name("node.py"), folder, "1", *head]
         process = subprocess.Popen(
             command, env=os.environ | place.env | env, stdout=subprocess.PIPE, text=True
         )
@@ -218,10 +229,10 @@ def test_a_cluster_into_postgresql_survives_the_loss_of_a_node(place, postgres):
         late, _ = node("late", address)
         ((lost, _, _),) = wait_for(lambda: place.fits("*-*-late"), driver)
         assert all(ip.is_loopback for ip in addresses(family(head) + family(driver)))
-        kill(family(late))
+        end(late)
         (place.signs / "hold-head").unlink()
         driver.communicate(timeout=120)
-        kill(family(head))
+        end(head)
 
     assert driver.returncode == 0, place.stderr
     records = lb.results("mine", db=db)

@@ -279,6 +279,8 @@ def test_repeats_keep_a_lucky_seed_from_winning(run):
         assert len(records) == records["seed"].nunique() == 6
         assert records["variant"].tolist()[2:] == ["repeat"] * 4
     assert lb.best("small", db=run.db)["params_steady"]
+    with Reader(run.db) as reader:
+        assert [trial.is_repeat for trial in reader.trials("small")] == [False] * 2 + [True] * 4
     lucky = records[~records["params_steady"].astype(bool)]
     interval = scipy.stats.ttest_1samp(lucky["accuracy"], 0).confidence_interval()
     assert set(lucky["seeds"]) == {3}

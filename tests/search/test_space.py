@@ -45,8 +45,9 @@ def test_corners_pair_size_with_bit_widths():
     )
     found = corners.find(sweep)
     rows = [tuple(setting.params.values()) for setting in found.settings]
-    assert rows == [(4, 1, 1, 0, 2), (1, 8, 8, 0, 2), (1, 1, 1, 0, 2), (4, 8, 8, 0, 2)]
-    assert (found.largest, found.most_weights) == (found.settings[1], 6 * 16 + 16 * 2)
+    assert rows == [(4, 1, 1, 0, 2), (4, 8, 8, 0, 2), (2, 8, 8, 0, 2)]
+    assert tuple(found.largest.params.values()) == (1, 8, 8, 0, 2)
+    assert found.most_weights == 6 * 16 + 16 * 2
 
 
 def test_corners_follow_a_conditional_space():

@@ -9,7 +9,7 @@ from brevitas.quant import SignedBinaryActPerTensorConst
 from torch import nn
 
 import lowbit_bench as lb
-from lowbit_bench.models import cnv, float_twin, mobilenet, resnet, vgg16
+from lowbit_bench.models import cnv, float_twin, mobilenet, resnet, vgg11, vgg16
 from tests.training import cases
 from tests.training.cases import accuracy, agreement, fit, lowered_layers, small_mlp
 
@@ -40,7 +40,8 @@ def test_a_table_of_whole_numbers_in_unlike_units_learns_at_low_widths():
 
 
 @pytest.mark.parametrize(
-    "build", [cnv, vgg16, mobilenet, partial(resnet, 20), partial(resnet, 18, large_images=True)]
+    "build",
+    [cnv, vgg11, vgg16, mobilenet, partial(resnet, 20), partial(resnet, 18, large_images=True)],
 )
 def test_every_layer_of_a_binary_cnn_is_binary(build):
     x = np.random.default_rng(0).integers(0, 256, (40, 3, 32, 32), np.uint8)

@@ -45,7 +45,7 @@ class TryAndLearn(FromBaseline):
     epochs: int = 2  # of fine-tuning at the end
     lr: float = 1e-3
     batch_size: int | None = None
-    agent_lr: float = 0.01
+    agent_lr: float | None = None  # default: 0.03 in the joint search, 0.01 in the sequential one
     search_epochs: int = 3  # joint: of training under the agents' masks
     agent_steps: int = 30  # sequential: updates of each agent
     masks: int = 5  # sequential: tried for each update

@@ -1,5 +1,6 @@
 """The two ways to find the filters to remove. Each prunes by magnitude too, on equal training."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -27,7 +28,9 @@ if TYPE_CHECKING:
 _TRIES = 3  # of a layer's cut, each removing half as many filters as the one before
 _WEIGHT_STEPS = 4  # between two updates of the agents in the joint search
 _NEWEST = 0.2  # the last batch's share in a running mean
+_PACE = 0.12  # the largest share of the filters that is on its way out at one time
 _DECIDED = 5.0  # no logit is pushed beyond this, so that an agent can still change its mind
+_GONE, _NEVER = -2.0, 20.0  # logits
 
 
 @dataclass
@@ -85,7 +88,7 @@ class Sequential(Search):
     def _teach_agent(self, filters: Filters, group: Group) -> Tensor:
         options, matrix = self.options, filters.matrix(group)
         agent = Agent(matrix, keep=0.5)
-        optimizer = torch.optim.Adam(agent.parameters(), options.agent_lr)
+        optimizer = torch.optim.Adam(agent.parameters(), options.agent_lr or 0.01)
         for step in range(options.agent_steps):
             logits, rows = agent(matrix), self._some_rows()
             masks, found = draw_masks(logits, options.masks), []
@@ -137,16 +140,18 @@ class Joint(Search):
 
     def learn(self, model: nn.Module) -> None:
         options, filters = self.options, Filters(model, self.example)
-        agents = {group: Agent(filters.matrix(group), keep=0.95) for group in self.groups}
+        agents = {group: Agent(filters.matrix(group), keep=0.99) for group in self.groups}
         parameters = nn.ModuleList(agents.values()).parameters()
-        optimizer = torch.optim.Adam(parameters, options.agent_lr, fused=True)
+        optimizer = torch.optim.Adam(parameters, options.agent_lr or 0.03, (0.5, 0.99), fused=True)
         gates = Gates(filters, self.groups)
         self._drop, self._importance = gates.mask.new_zeros(()), torch.zeros_like(gates.mask)
+        self._gone = torch.zeros_like(gates.mask, dtype=torch.bool)
+        self._leaving = self._gone.clone()
         with gates.installed():
             loop = tuning(model, self.job, options.search_epochs, options.lr, self.batch_size)
             for step, _ in enumerate(loop):
                 if step % _WEIGHT_STEPS == 0:
-                    logits = [agent(filters.matrix(group)) for group, agent in agents.items()]
+                    logits = self._settle([agent(filters.matrix(g)) for g, agent in agents.items()])
                     masks = torch.cat([draw_masks(each, _WEIGHT_STEPS + 1) for each in logits], 1)
                     self._observe(model, gates, masks[-1])
                     self._update(torch.cat(logits), optimizer)
@@ -159,23 +164,36 @@ class Joint(Search):
         Filters(model, self.example).remove_by_magnitude(counts)
         self._train(model, self.options.search_epochs + self.options.epochs)
 
+    def _settle(self, logits: list[Tensor]) -> list[Tensor]:
+        """A filter that has become unlikely is gone for good. The model has learned to do without
+        it, so bringing it back would cost accuracy, and the agents would answer with more."""
+        whole = torch.cat(logits)
+        self._gone |= self._leaving & (whole < _GONE)
+        return list(whole.masked_fill(self._gone, -_NEVER).split([len(each) for each in logits]))
+
     def _observe(self, model: nn.Module, gates: Gates, mask: Tensor) -> None:
         """Updates running means of the drop, and of each filter's Fisher information: the square
-        of the loss's slope in its gate, with a gate for each sample."""
+        of the loss's slope in its gate, with a gate for each sample, while it is there."""
         shared, gates.mask = gates.mask, mask.repeat(self.judge.batch_size, 1).requires_grad_()
         drop, loss = self.judge.score(model, len(self._steps))
         (slopes,) = torch.autograd.grad(loss, gates.mask)
         gates.mask = shared
         self._drop.lerp_(drop, _NEWEST)
         # A model that diverges is the loop's to report, at the end of its epoch.
-        self._importance.lerp_(slopes.square().sum(0).nan_to_num(0, 0), _NEWEST)
+        self._importance.lerp_(slopes.square().sum(0).nan_to_num(0, 0), _NEWEST * mask)
 
     def _update(self, logits: Tensor, optimizer: torch.optim.Optimizer) -> None:
+        """Of the filters that cost more than they gain, only the least useful few are discouraged
+        at a time: the drop answers late, and fewer still as it nears the bound."""
         keep, bound = logits.detach().sigmoid(), self.options.bound
         gain, price = reward_slopes(self._drop, bound, keep, self._importance)
-        # Importances span orders of magnitude; as a ratio, each filter has an equal voice.
-        wish = (gain - price) / (gain + price.abs()).clamp(min=1e-20)
-        undecided = logits.detach() * wish.sign() < _DECIDED
+        # As in the sequential search, every layer's agent may spend what is left of the bound.
+        costly = ~self._gone & (gain < price * len(self.groups))
+        ranks = gain.masked_fill(~costly, math.inf).argsort().argsort()
+        few = _PACE * (~self._gone).sum() * (1 - self._drop / bound).clamp(max=1)
+        self._leaving = costly & (ranks < few)
+        wish = 1 - 2 * self._leaving.float()
+        undecided = logits.detach() * wish < _DECIDED
         optimizer.zero_grad()
         logits.backward(-wish * undecided)
         optimizer.step()
