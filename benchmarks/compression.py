@@ -41,6 +41,10 @@ CIFAR = Task(
     lambda: lb.models.vgg11(width=0.25, **IN_FLOAT),
     TryAndLearn(
         layers="conv*",
+        search_epochs=4,
+        epochs=2,
+        agent_steps=12,
+        try_steps=1,
         batch_size=128,
         float_recipe=QAT(epochs=12, lr=4e-3, weight_decay=0.05, batch_size=128),
     ),
@@ -55,12 +59,20 @@ CAMVID = Task(
         augment=[lb.data.Crop(8), lb.data.Flip()],
     ),
     lambda: lb.models.segnet(11, width=0.125, **IN_FLOAT),
-    TryAndLearn(reward_share=0.1, batch_size=8, float_recipe=QAT(epochs=30, batch_size=8)),
+    TryAndLearn(
+        reward_share=0.1,
+        search_epochs=12,
+        epochs=6,
+        batch_size=8,
+        float_recipe=QAT(epochs=30, batch_size=8),
+    ),
 )
 
 
 def quantising(p: dict[str, Any]) -> Recipe:
-    return DNAS(candidates=None if p["bits"] == "learned" else [int(p["bits"])], batch_size=128)
+    candidates = None if p["bits"] == "learned" else [int(p["bits"])]
+    budget = {"search_epochs": 2, "warm_up": 0, "epochs": 3, "lr": 1e-3, "batch_size": 128}
+    return DNAS(candidates=candidates, cost_weight=4, decay=1.2, **budget)
 
 
 # The task, the one parameter with its values, and the recipe.

@@ -96,9 +96,9 @@ class _Chart:
             "shape": "hv",
             "dash": None if group.is_real else "dot",
         }
-        marker = {"symbol": symbol, "color": self._colours(beaten, colour), "size": 8}
+        marker = {"symbol": symbol, **self._colours(beaten, colour), "size": 8}
         self._add(beaten, marker | {"opacity": 0.42}, legendgroup=name, showlegend=False)
-        marker = {"symbol": symbol, "color": self._colours(best, colour), "size": 12}
+        marker = {"symbol": symbol, **self._colours(best, colour), "size": 12}
         marker["line"] = {"width": 0 if group.is_real else 2}
         steps = {"mode": "lines+markers", "line": line, **self._intervals(best)}
         self._add(best, marker, name=name, legendgroup=name, **(steps if self.flat else {}))
@@ -172,12 +172,14 @@ class _Chart:
             return [style.colour(position) for position in range(count)]
         return list(sample_colorscale(style.RAMP, np.linspace(0, 1, min(count, 64)).tolist()))
 
-    def _colours(self, rows: pd.DataFrame, plain: str) -> Any:
+    def _colours(self, rows: pd.DataFrame, plain: str) -> dict[str, Any]:
+        """As positions on a scale: Plotly is slow to check a colour's name for each point."""
         if not self.levels:
-            return plain
+            return {"color": plain}
         palette = self._palette()
         codes = self.codes[rows.index].to_numpy() * len(palette) // len(self.levels)
-        return [palette[code] for code in codes]
+        scale = [*palette, palette[-1]]  # a scale needs two
+        return {"color": codes, "colorscale": scale, "cmin": 0, "cmax": len(palette)}
 
     def _intervals(self, rows: pd.DataFrame) -> dict[str, Any]:
         bars = {}
@@ -202,7 +204,10 @@ class _Chart:
             return
         places = [axis.place(fronts.numbers(rows, axis.column)) for axis in self.axes]
         shown = [*self.view.columns, "accuracy", "latency_s", "size_bytes"]
-        point: dict[str, Any] = {"hovertext": style.hover(rows, shown), "hoverinfo": "text"}
+        point: dict[str, Any] = {
+            "hovertext": np.array(style.hover(rows, shown), object),
+            "hoverinfo": "text",
+        }
         point |= {"mode": "markers", "customdata": rows["trial"].tolist(), "showlegend": True}
         point |= dict(zip("xyz", places, strict=False)) | options
         if self.flat:

@@ -48,15 +48,12 @@ def reward(drop: Tensor, bound: float, filters: int, kept: Tensor) -> Tensor:
     return (bound - drop) / bound * torch.log(filters / kept)
 
 
-def reward_slopes(
-    drop: Tensor, bound: float, keep: Tensor, importance: Tensor
-) -> tuple[Tensor, Tensor]:
-    """What keeping each filter gains in the reward's accuracy term, and what it costs in the
-    efficiency term. The drop is put down to the missing filters in proportion to `importance`."""
+def points_at_stake(drop: Tensor, bound: float, keep: Tensor, importance: Tensor) -> Tensor:
+    """What the loss of each filter would add to the drop, which is put down to the missing
+    filters in proportion to their `importance`."""
     # A drop near zero is mostly noise, and would make all filters look equally useless.
     blamed = drop.clamp(min=bound / 4)
-    points = blamed * importance / ((1 - keep) * importance).sum().clamp(min=1e-30)
-    return points / bound * torch.log(len(keep) / keep.sum()), (bound - drop) / bound / keep.sum()
+    return blamed * importance / ((1 - keep) * importance).sum().clamp(min=1e-30)
 
 
 def draw_masks(logits: Tensor, count: int) -> Tensor:

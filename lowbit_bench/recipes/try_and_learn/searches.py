@@ -11,13 +11,14 @@ from torch import Tensor, nn
 
 from lowbit_bench.models.masks import clone
 from lowbit_bench.recipes.base import Job
+from lowbit_bench.recipes.loop import warm_cosine
 from lowbit_bench.recipes.stages import finish, on_rows, tuning
 from lowbit_bench.recipes.try_and_learn.agent import (
     Agent,
     draw_masks,
+    points_at_stake,
     policy_loss,
     reward,
-    reward_slopes,
 )
 from lowbit_bench.recipes.try_and_learn.filters import Filters, Gates, Group
 from lowbit_bench.recipes.try_and_learn.judge import Judge
@@ -27,8 +28,9 @@ if TYPE_CHECKING:
 
 _TRIES = 3  # of a layer's cut, each removing half as many filters as the one before
 _WEIGHT_STEPS = 4  # between two updates of the agents in the joint search
+_IDLE = 0.1  # the share of the joint search that passes before the agents start
 _NEWEST = 0.2  # the last batch's share in a running mean
-_PACE = 0.12  # the largest share of the filters that is on its way out at one time
+_PACE = 0.15  # the largest share of the filters that is on its way out at one time
 _DECIDED = 5.0  # no logit is pushed beyond this, so that an agent can still change its mind
 _GONE, _NEVER = -2.0, 20.0  # logits
 
@@ -136,7 +138,7 @@ class Sequential(Search):
 
 class Joint(Search):
     """All layers as one task. The one model trains on under the masks that the agents draw, and
-    one backward pass through the gates tells each filter's part in the reward."""
+    one backward pass through the gates tells each filter's part in the drop."""
 
     def learn(self, model: nn.Module) -> None:
         options, filters = self.options, Filters(model, self.example)
@@ -149,13 +151,17 @@ class Joint(Search):
         self._leaving = self._gone.clone()
         with gates.installed():
             loop = tuning(model, self.job, options.search_epochs, options.lr, self.batch_size)
-            for step, _ in enumerate(loop):
-                if step % _WEIGHT_STEPS == 0:
+            steps = iter(loop)
+            finish(islice(steps, int(_IDLE * loop.steps)))
+            # Training itself costs accuracy until its rate falls. That is not the filters' doing.
+            shaken = max(0.0, self.judge.whole_drop(model))
+            for turn, progress in enumerate(steps):
+                if turn % _WEIGHT_STEPS == 0:
                     logits = self._settle([agent(filters.matrix(g)) for g, agent in agents.items()])
                     masks = torch.cat([draw_masks(each, _WEIGHT_STEPS + 1) for each in logits], 1)
-                    self._observe(model, gates, masks[-1])
+                    self._observe(model, gates, masks[-1], shaken * warm_cosine(progress))
                     self._update(torch.cat(logits), optimizer)
-                gates.mask.copy_(masks[step % _WEIGHT_STEPS])  # in place, for a replayed step
+                gates.mask.copy_(masks[turn % _WEIGHT_STEPS])  # in place, for a replayed step
         plan = {g: (each, _kept(each)) for g, each in zip(self.groups, logits, strict=True)}
         filters.remove(model, plan)
         self._train(model, options.epochs)
@@ -171,27 +177,26 @@ class Joint(Search):
         self._gone |= self._leaving & (whole < _GONE)
         return list(whole.masked_fill(self._gone, -_NEVER).split([len(each) for each in logits]))
 
-    def _observe(self, model: nn.Module, gates: Gates, mask: Tensor) -> None:
+    def _observe(self, model: nn.Module, gates: Gates, mask: Tensor, excused: float) -> None:
         """Updates running means of the drop, and of each filter's Fisher information: the square
         of the loss's slope in its gate, with a gate for each sample, while it is there."""
         shared, gates.mask = gates.mask, mask.repeat(self.judge.batch_size, 1).requires_grad_()
         drop, loss = self.judge.score(model, len(self._steps))
         (slopes,) = torch.autograd.grad(loss, gates.mask)
         gates.mask = shared
-        self._drop.lerp_(drop, _NEWEST)
+        self._drop.lerp_(drop - excused, _NEWEST / 2)
         # A model that diverges is the loop's to report, at the end of its epoch.
         self._importance.lerp_(slopes.square().sum(0).nan_to_num(0, 0), _NEWEST * mask)
 
     def _update(self, logits: Tensor, optimizer: torch.optim.Optimizer) -> None:
-        """Of the filters that cost more than they gain, only the least useful few are discouraged
-        at a time: the drop answers late, and fewer still as it nears the bound."""
+        """A filter may go if the reward would stay positive without it. The drop answers late, so
+        only the least useful few are discouraged at a time, and fewer still near the bound."""
         keep, bound = logits.detach().sigmoid(), self.options.bound
-        gain, price = reward_slopes(self._drop, bound, keep, self._importance)
-        # As in the sequential search, every layer's agent may spend what is left of the bound.
-        costly = ~self._gone & (gain < price * len(self.groups))
-        ranks = gain.masked_fill(~costly, math.inf).argsort().argsort()
+        points = points_at_stake(self._drop, bound, keep, self._importance)
+        spare = ~self._gone & (self._drop + points < bound)
+        ranks = points.masked_fill(~spare, math.inf).argsort().argsort()
         few = _PACE * (~self._gone).sum() * (1 - self._drop / bound).clamp(max=1)
-        self._leaving = costly & (ranks < few)
+        self._leaving = spare & (ranks < few)
         wish = 1 - 2 * self._leaving.float()
         undecided = logits.detach() * wish < _DECIDED
         optimizer.zero_grad()
