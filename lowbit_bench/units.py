@@ -53,6 +53,12 @@ def show(column: str, value: object) -> str:
         return size(number)
     if is_share(column):
         return percent(number)
+    if column == "accuracy_drop":
+        return f"{number:.2f} points"
+    if column == "within_bound":
+        return "yes" if number else "no"
+    if column == "compression":
+        return f"{number:.1f}x"
     if column in ("macs", "bit_ops"):
         return _scaled(number, {"G": 1e9, "M": 1e6, "k": 1e3, "": 1}).rstrip()
     return f"{number:.0f}" if number.is_integer() else f"{number:.4g}"

@@ -16,6 +16,9 @@ _TITLES = {
     "output_bytes": "Output size",
     "lookups": "Look-ups",
     "lookup_bits": "Look-up bits",
+    "p_error": "Error chance, one look-up",
+    "global_p_error": "Error chance, whole run",
+    "pruning_s": "Pruning time",
     "flops_saved": "FLOPs saved",
     "mean_iou": "Mean IoU",
     "test_mean_iou": "Test mean IoU",
@@ -44,7 +47,8 @@ def title(column: str) -> str:
 
 
 def marks(record: Record) -> list[str]:
-    return [name for name in MARKS if record[name]]
+    found = [name for name in MARKS if record[name]]
+    return [name for name in found if name != "provisional" or "estimated" not in found]
 
 
 def cautions(record: Record) -> list[str]:
@@ -108,7 +112,7 @@ def differences(record: Record, baseline: Record) -> dict[str, str]:
         ours, theirs = record.get(column), baseline.get(column)
         if pd.notna(ours) and pd.notna(theirs) and ours and theirs:
             ratio = max(ours, theirs) / min(ours, theirs)
-            times = f"{ratio:,.0f}x" if ratio >= 9.95 else f"{ratio:.1f}x"
+            times = f"{ratio:,.{0 if ratio >= 9.95 else 1 if ratio >= 1.095 else 2}f}x"
             found[column] = f"{times} {less if ours <= theirs else more}"
     if pd.notna(record["accuracy"]) and pd.notna(baseline["accuracy"]):
         gain = 100 * (record["accuracy"] - baseline["accuracy"])

@@ -37,7 +37,8 @@ def front(frame: pd.DataFrame, groups: Sequence[Group], view: View) -> go.Figure
     floats = floats[~floats.index.duplicated()]
     parts = [_split(frame, group, view.columns) for group in groups]
     drawn = pd.concat([floats, *(rows for part in parts for rows in part)])
-    axes = [Axis(name, fronts.numbers(drawn, name), view.log) for name in view.columns]
+    best = pd.concat([part[0] for part in parts])
+    axes = [Axis(name, _reach(drawn, best, name), view.log) for name in view.columns]
     chart = _Chart(axes, view, drawn[~drawn["baseline"]])
     for position, (group, (best, beaten, infeasible)) in enumerate(zip(groups, parts, strict=True)):
         name = (
@@ -64,6 +65,11 @@ def _split(
     steps = np.flatnonzero(on_front)[np.argsort(points[on_front, 0], kind="stable")]
     infeasible = group.rows[(group.rows["state"] == "infeasible") & ~group.rows["baseline"]]
     return rows.iloc[steps], _thinned(rows[~on_front]), _thinned(infeasible)
+
+
+def _reach(drawn: pd.DataFrame, best: pd.DataFrame, column: str) -> np.ndarray:
+    """The points and the ends of their bars, which can be far longer than the points lie apart."""
+    return np.concatenate([fronts.numbers(drawn, column), *(noise.interval(best, column) or ())])
 
 
 def _thinned(rows: pd.DataFrame) -> pd.DataFrame:

@@ -106,8 +106,9 @@ def weights(tiles: np.ndarray) -> go.Figure:
     figure = style.figure(
         min(640, 60 + 600 * len(mosaic) // mosaic.shape[1]), xaxis={"visible": False}, yaxis=up
     )
+    # The scale's two ends are equally dark, and binary weights would lie only there.
     return figure.add_heatmap(
-        z=mosaic, zmin=-1, zmax=1, colorscale="RdBu", showscale=False, hoverinfo="skip"
+        z=mosaic, zmin=-1.5, zmax=1.5, colorscale="RdBu", showscale=False, hoverinfo="skip"
     )
 
 
