@@ -69,8 +69,10 @@ class Dataset:
         """A raw batch as the model sees it, on the same device."""
         import torch
 
-        shape = (-1, *[1] * (x.ndim - 2))
-        # A blocking copy would make a GPU finish all its work first, at every batch.
-        mean, std = torch.tensor(np.stack([self.mean, self.std])).to(x.device, non_blocking=True)
-        x = x.to(torch.float32, copy=True)
-        return (x.sub_(mean.view(shape)) if self.mean.any() else x).div_(std.view(shape))
+        def channels(values: np.ndarray) -> "torch.Tensor":
+            tensor = torch.tensor(values).view(-1, *[1] * (x.ndim - 2))
+            # A blocking copy would make a GPU finish all its work first, at every batch.
+            return tensor if x.is_cpu else tensor.to(x.device, non_blocking=True)
+
+        x = x.float()
+        return (x - channels(self.mean) if self.mean.any() else x) / channels(self.std)
