@@ -16,7 +16,7 @@ else:  # takes $LOWBIT_BENCH_DATA/cifar10-jpeg if it is there
     data = lb.data.cifar10(prefer_jpeg=True, augment=augment)
 classes = len(data.classes)
 budget = (
-    {"search_epochs": 3, "warm_up": 1, "epochs": 2, "samples": 0}
+    {"search_epochs": 2, "warm_up": 0, "epochs": 1, "samples": 0}
     if small
     else {"search_epochs": 90, "warm_up": 10, "epochs": 90, "samples": 4, "theta_lr": 5e-3}
 )
@@ -24,9 +24,9 @@ budget = (
 
 def space(trial):
     if trial.suggest_categorical("bits", ["learned", "2", "3"]) == "learned":
-        trial.suggest_float("cost_weight", 0.5, 8, log=True)
+        trial.suggest_float("cost_weight", 0.5, 16, log=True)
         trial.suggest_float("temperature", 1, 5, log=True)
-        trial.suggest_float("decay", *((0.3, 1) if small else (0.02, 0.05)), log=True)
+        trial.suggest_float("decay", *((0.8, 1.6) if small else (0.02, 0.05)), log=True)
 
 
 def recipe(p):
@@ -35,7 +35,7 @@ def recipe(p):
         cost="size",  # or "bit_ops", or "latency" on the sweep's first target
         candidates=None if p["bits"] == "learned" else [int(p["bits"])],
         batch_size=128,
-        float_recipe=lb.recipes.QAT(epochs=6 if small else 150, lr=1e-2, batch_size=128),
+        float_recipe=lb.recipes.QAT(epochs=4 if small else 150, lr=1e-2, batch_size=128),
         **search,
         **budget,
     )

@@ -32,9 +32,9 @@ sweep = lb.Sweep(
         mode=p["mode"],
         layers="*conv*",
         batch_size=128,
-        float_recipe=lb.recipes.QAT(epochs=12 if small else 150, lr=5e-3, batch_size=128),
+        float_recipe=lb.recipes.QAT(epochs=8 if small else 150, lr=5e-3, batch_size=128),
         **budget,
     ),
-    first=[{"bound": 2, "mode": "sequential"}, {"bound": 2}, {"bound": 4}],
-    trials=3 if small else 8,
+    first=[{"bound": 2, "mode": "sequential"}, {"bound": 2}],
+    trials=2 if small else 8,
 )

@@ -54,6 +54,19 @@ def test_it_shares_a_database_with_optuna(tmp_path):
     assert len(optuna.load_study(study_name="theirs", storage=url).trials) == 2
 
 
+def test_it_leaves_tables_with_mlflows_names_alone(tmp_path):
+    names = ("alembic_version", "experiments", "runs", "metrics", "params", "tags", "datasets")
+    with closing(sqlite3.connect(tmp_path / "both.db", isolation_level=None)) as theirs:
+        for name in names:
+            theirs.execute(f"CREATE TABLE {name} AS SELECT 'theirs' AS version_num")
+        db = write_demo(tmp_path / "both.db")
+        assert lb.results(db=db)["trial"].nunique() == 10
+        with Store(db) as store:
+            store.remove("demo")
+        for name in names:
+            assert theirs.execute(f"SELECT * FROM {name}").fetchall() == [("theirs",)]
+
+
 def test_a_newer_schema_is_refused(store, db):
     with store.writing() as connection:
         connection.execute(text(f"UPDATE {tables.VERSION_TABLE} SET version_num = '9999'"))
