@@ -24,7 +24,6 @@ from lowbit_bench.recipes.devices import (
 )
 from lowbit_bench.recipes.evaluation import scores
 from lowbit_bench.recipes.fusing import fuse, unfuse
-from lowbit_bench.recipes.replay import Replayed, is_steady
 from lowbit_bench.records import Epoch
 
 Objective = Callable[[nn.Module, Batch], Tensor]
@@ -32,7 +31,6 @@ MakeOptimizer = Callable[[nn.Module], torch.optim.Optimizer]
 
 _WARM_UP = 0.05  # share of the steps
 _MAX_CONFUSION_CLASSES = 100
-_LEAST_REPLAYED_STEPS = 20  # fewer do not pay for capturing
 
 
 def adam(model: nn.Module, lr: float, weight_decay: float = 0.0) -> torch.optim.Optimizer:
@@ -104,21 +102,6 @@ class Loop:
         self.optimizer = self.make_optimizer(self.model)
         self.rates = [group["lr"] for group in self.optimizer.param_groups]
         self.layers = list(weighted_layers(self.model).values())
-        if self.job.device.type == "cuda" and isinstance(self.optimizer, torch.optim.Adam):
-            for group in self.optimizer.param_groups:  # so that a replay sees the rate change
-                group.update(lr=torch.tensor(group["lr"], device=self.job.device), capturable=True)
-        self.recapture()
-
-    def recapture(self) -> None:
-        """To be called when a step is to read other tensors than before, such as new masks."""
-        replayed = (
-            self.optimizer.param_groups[0].get("capturable")
-            and self.steps >= _LEAST_REPLAYED_STEPS
-            and not self.scaler.is_enabled()
-            and getattr(self.objective, "is_steady", False)
-            and is_steady(self.model)
-        )
-        self._replay = Replayed() if replayed else None
 
     def __iter__(self) -> Iterator[float]:
         for epoch in range(1, self.epochs + 1):
@@ -128,8 +111,7 @@ class Loop:
         start, losses = time.perf_counter(), []
         done = (epoch - 1) * self.steps // self.epochs
         for batch in self.train.shuffled(self.batch_size):
-            self._set_rates(warm_cosine((done + 0.5) / self.steps))
-            losses.append(self._replay(self._step, batch) if self._replay else self._step(batch))
+            losses.append(self._step(batch, (done + 0.5) / self.steps))
             done += 1
             yield done / self.steps
         loss = torch.stack(losses).mean().item()  # a GPU is awaited once an epoch
@@ -139,14 +121,9 @@ class Loop:
             refresh_batch_norm(self.model, self.train, self.batch_size)
         self.job.report(evaluate(self.judged(self.model), self.val, epoch, loss, start))
 
-    def _set_rates(self, share: float) -> None:
+    def _step(self, batch: Batch, progress: float) -> Tensor:
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
-            if isinstance(group["lr"], Tensor):
-                group["lr"].fill_(rate * share)
-            else:
-                group["lr"] = rate * share
-
-    def _step(self, batch: Batch) -> Tensor:
+            group["lr"] = rate * warm_cosine(progress)
         mixed = self.dtype != torch.float32
         with torch.autocast(self.job.device.type, self.dtype, enabled=mixed):
             loss = self.objective(self.model, batch)

@@ -86,8 +86,7 @@ class QAT(Recipe):
                 if self.prune and not notes and progress >= _PRUNE_AT:
                     notes["channels"] = prune_channels(model, loop.example, self.prune)
                     loop.restart_optimizer()
-                if sparsifier.advance(progress):
-                    loop.recapture()
+                sparsifier.advance(progress)
             if job.key and epoch < self.epochs and time.monotonic() >= saved + CHECKPOINT_S:
                 checkpoint.save(loop, {"model": model})
                 saved = time.monotonic()
