@@ -1,0 +1,18 @@
+"""How accurate a 784-256-256-256-10 net of binary weights and activations gets in 60 epochs.
+
+lowbit-bench sweep benchmarks/binary_mnist.py && lowbit-bench best binary_mnist
+
+The input is one bit for each pixel too: whether it is 128 or more.
+"""
+
+import lowbit_bench as lb
+
+sweep = lb.Sweep(
+    data=lb.data.mnist(augment=lb.data.Crop(1)),
+    space={"lr": [1e-2, 3e-3]},
+    model=lambda p: lb.models.mlp(784, [256] * 3, 10, weight_bits=1, act_bits=1),
+    recipe=lambda p: lb.recipes.QAT(epochs=60, lr=p["lr"]),
+    objectives=["accuracy"],
+    baseline=False,
+    trials=2,
+)
