@@ -2,17 +2,18 @@
 
 lowbit-bench sweep benchmarks/binary_mnist.py && lowbit-bench best binary_mnist
 
-The input is one bit for each pixel too: whether it is 128 or more.
+The first layer reads each pixel's byte, or one bit: whether it is 128 or more.
 """
 
 import lowbit_bench as lb
 
 sweep = lb.Sweep(
     data=lb.data.mnist(augment=lb.data.Crop(1)),
-    space={"lr": [1e-2, 3e-3]},
-    model=lambda p: lb.models.mlp(784, [256] * 3, 10, weight_bits=1, act_bits=1),
-    recipe=lambda p: lb.recipes.QAT(epochs=60, lr=p["lr"]),
+    space={"input_bits": [8, 1]},
+    model=lambda p: lb.models.mlp(784, [256] * 3, 10, weight_bits=1, act_bits=1, **p),
+    recipe=lambda p: lb.recipes.QAT(epochs=60, lr=1e-2),
     objectives=["accuracy"],
     baseline=False,
+    first=[{"input_bits": 8}],
     trials=2,
 )
