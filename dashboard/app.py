@@ -24,9 +24,6 @@ POLL_S = 2
 def main(db: str | None) -> None:
     st.set_page_config("lowbit-bench", layout="wide")
     st.html(widgets.CSS)
-    head_start = st.container(key="lb-head-start").empty()
-    if "shown" not in st.session_state:  # the browser then loads Plotly while records are read
-        head_start.plotly_chart({"data": [{"type": "scatter"}]}, key="head_start")
     st.session_state["shown"] = _state(db)
     try:
         with Reader(db) as store:
@@ -36,7 +33,6 @@ def main(db: str | None) -> None:
         st.code(commands.line(["sweep", "mnist_bnn"], db), language="bash")
     except LowbitError as error:
         widgets.card("Cannot show this", str(error), warning=True)
-    head_start.empty()
     st.session_state["just_drawn"] = True
     _watch(db)
 

@@ -18,7 +18,6 @@ CSS = """<style>
 [data-testid=stHeader] { background: none; pointer-events: none; }
 [data-testid=stHeader] * { pointer-events: none; }
 [data-testid=stHeader] button, [data-testid=stHeader] button * { pointer-events: auto; }
-:has(> .st-key-lb-head-start) { display: none; }
 h3.lb-heading { font-size: 1.2rem; font-weight: 600; margin: .6rem 0 0; padding: 0; }
 .lb-small { font-size: .875rem; opacity: .75; overflow-wrap: anywhere; }
 .lb-card { border-left: 4px solid var(--edge); background: #8882; border-radius: 6px;

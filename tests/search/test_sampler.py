@@ -61,6 +61,16 @@ def test_it_learns_where_a_constraint_breaks_and_where_nothing_works():
     )  # by chance, 0.25
 
 
+@pytest.mark.parametrize("odd", [math.inf, -math.inf, 0.0, 1e30])
+def test_odd_figures_do_not_stop_it(odd):
+    study = optuna.create_study(directions=["maximize", "minimize"], sampler=ours())
+    for number in range(10):
+        trial = study.ask(SPACE)
+        trial.set_constraint("size", odd if number % 3 else 1.0)
+        study.tell(trial, [odd, odd] if number % 2 else [1.0, 5.0])
+    assert len({trial.params["lr"] for trial in study.trials}) > 1
+
+
 def test_a_seed_repeats_a_search_and_no_setting_comes_twice():
     space = SPACE | {
         "width": CategoricalDistribution([8, 64]),
