@@ -8,6 +8,7 @@ included), so the difference is the quantisers' alone.
 
 import statistics
 from itertools import pairwise
+from unittest.mock import patch
 
 import torch
 from brevitas import nn as qnn
@@ -57,4 +58,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with patch("lowbit_bench.recipes.loop.fuse"):  # so that the stock ones are as Brevitas has them
+        main()
