@@ -1,6 +1,5 @@
 """Serves the dashboard to this machine alone. Streamlit's defaults would do much more."""
 
-import gc
 import socket
 import sys
 import threading
@@ -73,7 +72,6 @@ def serve(db: str | None, port: int | None, open_browser: bool) -> None:
     url = f"http://{ADDRESS}:{port}"
     if open_browser:  # it starts meanwhile, and the listener holds its request
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
-    gc.freeze()  # or reading many records would walk the libraries' objects again and again
     sweeps.preload(db)  # not in a thread: it and the server would slow each other severalfold
     print(url, flush=True)
     print("The dashboard is at this address. Ctrl-C stops it.", file=sys.stderr)

@@ -127,11 +127,11 @@ class FrontSampler(BaseSampler):
     def _chances(self, ended: list[FrozenTrial], space: Distributions, new: np.ndarray) -> Any:
         """Of keeping all constraints. One of them says whether the setting works at all."""
         chances, rows = 1.0, [trial.constraints for trial in ended]
+        x = features([trial.params for trial in ended], space)
         for name in sorted({name for row in rows for name in row if row[name] > 0}):
             excess = np.array([row.get(name, 0.0) for row in rows])
             # An excess is a share of its bound, so this is the logarithm of their ratio.
             y = excess - 0.5 if name == "feasible" else np.log1p(excess.clip(-0.999, 1e6))
-            x = features([trial.params for trial in ended], space)
             mean, deviation = self._forecasts[name](x, y, new)
             chances *= ndtr(-mean / deviation) + 1e-9
         return chances

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lowbit_bench.errors import Infeasible, LowbitError
+from lowbit_bench.models.masks import weighted_layers
 from lowbit_bench.recipes.channels import Channels, remove_channels, still_runs
 
 Group = tuple[str, ...]  # one layer, or all whose filters a residual sum adds up
@@ -25,7 +26,6 @@ class Filters:
         self.model, self.example = model, example
         self.channels = Channels(model, example)
         self.groups = self.channels.groups
-        self._rows: dict[tuple[Group, str], Tensor] = {}
 
     def prunable(self, patterns: Sequence[str] | None) -> list[Group]:
         """The groups that hold a layer matching a pattern, from shallow to deep."""
@@ -47,16 +47,11 @@ class Filters:
 
     def matrix(self, group: Group) -> Tensor:
         """One row for each filter, with its weights in all of the group's layers."""
-        parts = [self._weight(group, name) for name in group]
-        return torch.cat([part.flatten(1) for part in parts], 1)
-
-    def _weight(self, group: Group, name: str) -> Tensor:
-        weight = self.model.get_parameter(f"{name}.weight").detach()
-        if (group, name) not in self._rows:
+        layers, parts = weighted_layers(self.model), []
+        for name in group:
             row_of = {number: row for row, number in enumerate(self.channels.places[name, 0])}
-            rows = [row_of[number] for number in self.groups[group]]
-            self._rows[group, name] = torch.tensor(rows, device=weight.device)
-        return weight[self._rows[group, name]]
+            parts.append(layers[name].weight.detach()[[row_of[n] for n in self.groups[group]]])
+        return torch.cat([part.flatten(1) for part in parts], 1)
 
     def remove(self, model: nn.Module, plan: Mapping[Group, tuple[Tensor, int]]) -> None:
         """Cuts each group to a count of filters: those that its ranking puts highest."""

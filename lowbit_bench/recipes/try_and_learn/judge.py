@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from lowbit_bench.data.dataset import Split
-from lowbit_bench.errors import LowbitError
+from lowbit_bench.errors import Infeasible, LowbitError
 from lowbit_bench.metrics import IGNORED
 from lowbit_bench.recipes.base import Job
 from lowbit_bench.recipes.devices import training_dtype
@@ -28,20 +28,16 @@ class Judge:
         self.batch_size = size = min(len(held), 512, max(4, _BATCH_VALUES // held.x[0].size))
         rows = [slice(start, start + size) for start in range(0, len(held) - size + 1, size)]
         batches = [Split(held.x[some], held.y[some]) for some in rows[:_MOST_BATCHES]]
-        self.batches = [
-            (torch.tensor(batch.x, device=self.device), torch.tensor(batch.y, device=self.device))
-            for batch in batches
-            if (batch.y != IGNORED).any()
-        ]
+        self.batches = [batch for batch in batches if (batch.y != IGNORED).any()]
         if not self.batches:
             raise LowbitError("The samples set aside for the reward have no labelled pixel.")
         with torch.no_grad():
-            self.before = [self._run(unpruned, *batch)[0] for batch in self.batches]
+            self.before = [self._run(unpruned, batch)[0] for batch in self.batches]
 
     def score(self, model: nn.Module, turn: int) -> tuple[Tensor, Tensor]:
         """The percentage points lost, and the loss, on one batch. The batches take turns."""
         turn %= len(self.batches)
-        error, loss = self._run(model, *self.batches[turn])
+        error, loss = self._run(model, self.batches[turn])
         return error - self.before[turn], loss
 
     @torch.no_grad()
@@ -49,14 +45,16 @@ class Judge:
         drops = [self.score(model, turn)[0] for turn in range(len(self.batches))]
         return torch.stack(drops).mean().item()
 
-    def _run(self, model: nn.Module, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """It reads nothing back, so a GPU need not stop for it."""
+    def _run(self, model: nn.Module, batch: Split) -> tuple[Tensor, Tensor]:
+        x = self.data.normalize(torch.tensor(batch.x, device=self.device))
+        y = torch.tensor(batch.y, device=self.device).long()
         mixed = torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
         with _batch_statistics(model), mixed:
-            scores = forward(model, self.data.normalize(x))
-        counted = y != IGNORED
-        wrong = (scores.argmax(1) != y) & counted
-        return 100 * wrong.sum() / counted.sum(), cross_entropy(scores, y.long())
+            scores = forward(model, x)
+        loss = cross_entropy(scores, y)
+        if not loss.isfinite():
+            raise Infeasible(f"Training diverged in the search for filters: the loss is {loss}.")
+        return 100 * (scores.argmax(1) != y)[y != IGNORED].float().mean(), loss
 
 
 @contextmanager

@@ -43,7 +43,7 @@ class Search(ABC):
     example: Tensor
     groups: list[Group]
     batch_size: int
-    _steps: list[tuple[str, Tensor]] = field(default_factory=list)
+    history: list[dict[str, float | str]] = field(default_factory=list)
 
     @abstractmethod
     def learn(self, model: nn.Module) -> None:
@@ -57,17 +57,9 @@ class Search(ABC):
         finish(tuning(model, self.job, epochs, self.options.lr, self.batch_size))
 
     def _note(self, layer: str, logits: Tensor, drops: Tensor, rewards: Tensor) -> None:
-        means = [each.detach().mean() for each in (logits.sigmoid(), drops, rewards)]
-        self._steps.append((layer, torch.stack(means)))
-
-    @property
-    def history(self) -> list[dict[str, float | str]]:
-        """The mean keep-probability, drop and reward at each update of an agent."""
-        rows = torch.stack([means for _, means in self._steps]).double().round(decimals=4).tolist()
-        return [
-            {"layer": layer, "keep": keep, "drop": drop, "reward": gain}
-            for (layer, _), (keep, drop, gain) in zip(self._steps, rows, strict=True)
-        ]
+        figures = {"keep": logits.sigmoid(), "drop": drops, "reward": rewards}
+        means = {name: round(value.mean().item(), 4) for name, value in figures.items()}
+        self.history.append({"layer": layer, **means})
 
 
 class Sequential(Search):
@@ -181,11 +173,10 @@ class Joint(Search):
         """Updates running means of the drop, and of each filter's Fisher information: the square
         of the loss's slope in its gate, with a gate for each sample, while it is there."""
         gates.mask = mask.repeat(self.judge.batch_size, 1).requires_grad_()
-        drop, loss = self.judge.score(model, len(self._steps))
+        drop, loss = self.judge.score(model, len(self.history))
         (slopes,) = torch.autograd.grad(loss, gates.mask)
         self._drop.lerp_(drop - excused, _NEWEST / 2)
-        # A model that diverges is the loop's to report, at the end of its epoch.
-        self._importance.lerp_(slopes.square().sum(0).nan_to_num(0, 0), _NEWEST * mask)
+        self._importance.lerp_(slopes.square().sum(0), _NEWEST * mask)
 
     def _update(self, logits: Tensor, optimizer: torch.optim.Optimizer) -> None:
         """A filter may go if the reward would stay positive without it. The drop answers late, so
