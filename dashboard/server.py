@@ -72,11 +72,11 @@ def serve(db: str | None, port: int | None, open_browser: bool) -> None:
     url = f"http://{ADDRESS}:{port}"
     if open_browser:  # it starts meanwhile, and the listener holds its request
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
-    sweeps.preload(db)  # not in a thread: it and the server would slow each other severalfold
-    print(url, flush=True)
-    print("The dashboard is at this address. Ctrl-C stops it.", file=sys.stderr)
     config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
     with suppress(KeyboardInterrupt):
+        sweeps.preload(db)  # not in a thread: it and the server would slow each other severalfold
+        print(url, flush=True)
+        print("The dashboard is at this address. Ctrl-C stops it.", file=sys.stderr)
         uvicorn.Server(config).run([listener])
 
 

@@ -1,11 +1,10 @@
 """Sweep low-bit networks and measure each one as the artifact you can ship."""
 
-from importlib import import_module
-from typing import Any
+from lowbit_bench.lazy import loader
 
 # Names load on first use, so that reading results imports neither torch nor Ray.
-_PACKAGES = ("data", "models", "recipes", "targets")
 _HOMES = {
+    **dict.fromkeys(("data", "models", "recipes", "targets"), ""),
     "Sweep": "sweep",
     "run": "search",
     "measure": "search",
@@ -20,15 +19,8 @@ _HOMES = {
     "load": "analysis.model",
     "LowbitError": "errors",
 }
-__all__ = [*_PACKAGES, *_HOMES]
-
-
-def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
-        return import_module(f"{__name__}.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__all__ = [*_HOMES]
+__getattr__ = loader(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -11,9 +11,9 @@ from torch import fx, nn
 from torch.nn import functional
 
 from lowbit_bench.errors import LowbitError, Unsupported
-from lowbit_bench.models.blocks import QUANTIZED, Bits, activation, checked, quantizer, weighted
+from lowbit_bench.models.blocks import QUANTIZED, Bits, activation, checked, quantizer
 from lowbit_bench.models.masks import clone, set_mask
-from lowbit_bench.models.quantizers import InputQuantizer, RangeQuantizer
+from lowbit_bench.models.quantizers import InputQuantizer, RangeQuantizer, Weight
 from lowbit_bench.models.tracing import (
     AVERAGES,
     CONCATENATIONS,
@@ -27,8 +27,8 @@ from lowbit_bench.models.tracing import (
 
 BitsByLayer = Bits | Mapping[str, Bits]
 
-GEOMETRY = ["in_features", "out_features", "in_channels", "out_channels", "kernel_size"]
-GEOMETRY += ["stride", "padding", "dilation", "groups", "padding_mode"]
+_GEOMETRY = ["in_features", "out_features", "in_channels", "out_channels", "kernel_size"]
+_GEOMETRY += ["stride", "padding", "dilation", "groups", "padding_mode"]
 _CENTRED = {"linear", "conv", "batchnorm", "hardtanh", "tanh"}  # their results take both signs
 _DROPOUTS = {
     functional.dropout: nn.Dropout,
@@ -59,7 +59,7 @@ def quantize(
     _Activations(traced, {node: reads[str(node.target)] for node in calls}).quantize(input_bits)
     for name, bits in weights.items():
         if bits:
-            _quantize_weights(traced, name, bits)
+            quantize_weights(traced, name, Weight.let(bits=bits))
     traced.delete_all_unused_submodules()
     traced.recompile()
     return traced.train(model.training)
@@ -92,11 +92,12 @@ def _by_layer(bits: BitsByLayer, names: list[str]) -> dict[str, int | None]:
     }
 
 
-def _quantize_weights(model: nn.Module, name: str, bits: int) -> None:
+def quantize_weights(model: nn.Module, name: str, injector: Any) -> None:
+    """Puts the Brevitas form of a plain layer in its place."""
     plain: Any = model.get_submodule(name)
-    options = {key: getattr(plain, key) for key in GEOMETRY if hasattr(plain, key)}
-    layer: Any = weighted(type(plain), bits, **options).to(plain.weight.device)
-    model.set_submodule(name, layer)
+    options = {key: getattr(plain, key) for key in _GEOMETRY if hasattr(plain, key)}
+    layer: Any = QUANTIZED[type(plain)](**options, weight_quant=injector)
+    model.set_submodule(name, layer.to(plain.weight.device))
     layer.weight, layer.bias = plain.weight, plain.bias  # keeps frozen and tied parameters so
     if hasattr(plain, "weight_mask"):
         set_mask(layer, plain.weight_mask)

@@ -8,9 +8,8 @@ from torch import Tensor, fx, nn
 
 from lowbit_bench.errors import LowbitError
 from lowbit_bench.models import branches
-from lowbit_bench.models.blocks import QUANTIZED, checked, quantizer
-from lowbit_bench.models.convert import GEOMETRY, traced_copy
-from lowbit_bench.models.masks import set_mask
+from lowbit_bench.models.blocks import checked, quantizer
+from lowbit_bench.models.convert import quantize_weights, traced_copy
 from lowbit_bench.models.quantizers import (
     Quantized,
     Quantizer,
@@ -131,19 +130,9 @@ def _quantize(model: fx.GraphModule, name: str, bits: Precision) -> None:
     if bits == SKIP:
         raise LowbitError(f"{name} has 0 bits, but only whole residual branches can be skipped.")
     if bits[0] != FLOAT:
-        _quantize_weights(model, name, bits[0])
+        quantize_weights(model, name, _DoReFa.let(bits=bits[0]))
     if bits[1] != FLOAT:
         _quantize_input(model, name, bits[1])
-
-
-def _quantize_weights(model: nn.Module, name: str, bits: int) -> None:
-    plain: Any = model.get_submodule(name)
-    options = {key: getattr(plain, key) for key in GEOMETRY if hasattr(plain, key)}
-    layer: Any = QUANTIZED[type(plain)](**options, weight_quant=_DoReFa.let(bits=bits))
-    model.set_submodule(name, layer.to(plain.weight.device))
-    layer.weight, layer.bias = plain.weight, plain.bias
-    if hasattr(plain, "weight_mask"):
-        set_mask(layer, plain.weight_mask)
 
 
 def _quantize_input(model: fx.GraphModule, name: str, bits: int) -> None:

@@ -2,10 +2,10 @@
 
 import inspect
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any
 
 from lowbit_bench.errors import LowbitError
+from lowbit_bench.lazy import loader
 from lowbit_bench.targets.base import Target
 
 _HOMES = {
@@ -19,6 +19,7 @@ _HOMES = {
 _PLAIN = {"cpu": "CPU", "onnxruntime": "OnnxRuntime", "cuda": "CUDA", "fhe": "FHE"}
 NAMES = "cpu, onnxruntime, cuda, ssh://user@host, qemu:aarch64, qemu:armv7, fhe, fhe+ssh://host"
 __all__ = ["Target", "resolve", *_HOMES]
+__getattr__ = loader(__name__, _HOMES)
 
 
 def resolve(target: str | Target, options: Mapping[str, Any] | None = None) -> Target:
@@ -46,12 +47,6 @@ def _parse(name: object) -> tuple[str, ...]:
         return kind.upper(), variant
     shown = f"...@{name.rpartition('@')[2]}" if "@" in name else name  # it may hold a password
     raise LowbitError(f"Unknown target {shown!r}. Choose from: {NAMES}.")
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
