@@ -46,7 +46,7 @@ CIFAR = Task(
         agent_steps=12,
         try_steps=1,
         batch_size=128,
-        float_recipe=QAT(epochs=12, lr=4e-3, weight_decay=0.05, batch_size=128),
+        float_recipe=QAT(epochs=12, lr=4e-3, weight_decay=0.05, batch_size=128, plain=True),
     ),
 )
 CAMVID = Task(
@@ -64,7 +64,7 @@ CAMVID = Task(
         search_epochs=12,
         epochs=6,
         batch_size=8,
-        float_recipe=QAT(epochs=30, batch_size=8),
+        float_recipe=QAT(epochs=30, batch_size=8, plain=True),
     ),
 )
 

@@ -52,7 +52,8 @@ def main() -> None:
     for bits, name, build in [(32, "none", our_mlp), *cases]:
         torch.manual_seed(0)
         curve: list[Epoch] = []
-        QAT(epochs=EPOCHS).fit(build(bits), Job(data, torch.device("cpu"), 0, report=curve.append))
+        job = Job(data, torch.device("cpu"), 0, report=curve.append)
+        QAT(epochs=EPOCHS, plain=True).fit(build(bits), job)
         seconds = statistics.median(point.seconds for point in curve)
         print(f"| {bits} | {name} | {seconds:.2f} | {curve[-1].accuracy:.2%} |", flush=True)
 

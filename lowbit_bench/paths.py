@@ -1,10 +1,15 @@
 """Where shipped files and caches live."""
 
 import os
+import shutil
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
+MAX_CACHE_BYTES = 20 * 2**30  # of one folder
+_DAY_S = 24 * 3600
 _PACKAGE = Path(__file__).parent
 
 
@@ -20,3 +25,19 @@ def cache_dir(name: str) -> Path:
     folder = Path(root).expanduser().absolute() / name
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def trim(cache: Path) -> None:
+    """Removes what has been unused for a month and, past the bound, for a day: a running sweep may
+    need anything newer."""
+    entries, kept_bytes = [], 0
+    for entry in cache.iterdir():
+        with suppress(FileNotFoundError):  # another process moved or removed it
+            status = entry.stat()
+            entries.append((time.time() - status.st_mtime, status.st_size, entry))
+    for age_s, size, entry in sorted(entries):
+        if age_s < _DAY_S * (30 if kept_bytes + size <= MAX_CACHE_BYTES else 1):
+            kept_bytes += size
+        else:
+            with suppress(FileNotFoundError):
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()

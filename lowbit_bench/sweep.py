@@ -55,6 +55,7 @@ class Origin:
 
     file: Path
     source: str
+    is_sweep_file: bool = False  # not a script, which only Python can run
 
 
 def _calling_file() -> Origin | None:

@@ -35,7 +35,7 @@ sweep = lb.Sweep(
         search_epochs=15 if small else 100,
         epochs=8 if small else 100,
         batch_size=8,
-        float_recipe=lb.recipes.QAT(epochs=40 if small else 300, batch_size=8),
+        float_recipe=lb.recipes.QAT(epochs=40 if small else 300, batch_size=8, plain=True),
     ),
     first=[{"bound": 2}, {"bound": 4}],
     trials=2 if small else 3,

@@ -23,6 +23,7 @@ def recipe(p):
     qat = lb.recipes.QAT(
         epochs=15,
         lr=0.02,
+        plain=True,
         fan_in={f"dense{layer + 1}": p["fan_in"] for layer in range(p["depth"])},
     )
     return qat if p["method"] == "qat" else lb.recipes.PTQ(float_recipe=qat)

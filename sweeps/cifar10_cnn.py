@@ -7,7 +7,7 @@ sweep = lb.Sweep(
     data=lb.data.cifar10(prefer_jpeg=True, augment=lb.data.Flip()),
     space={"width": [0.125, 0.25], "bits": [1, 2, 4]},
     model=lambda p: lb.models.cnv(width=p["width"], weight_bits=p["bits"], act_bits=p["bits"]),
-    recipe=lambda p: lb.recipes.QAT(epochs=5, lr=1e-2, batch_size=128),
+    recipe=lambda p: lb.recipes.QAT(epochs=5, lr=1e-2, batch_size=128, plain=True),
     targets=["cpu"],
     trials=6,
 )

@@ -35,7 +35,9 @@ def recipe(p):
         cost="size",  # or "bit_ops", or "latency" on the sweep's first target
         candidates=None if p["bits"] == "learned" else [int(p["bits"])],
         batch_size=128,
-        float_recipe=lb.recipes.QAT(epochs=4 if small else 150, lr=1e-2, batch_size=128),
+        float_recipe=lb.recipes.QAT(
+            epochs=4 if small else 150, lr=1e-2, batch_size=128, plain=True
+        ),
         **search,
         **budget,
     )

@@ -32,7 +32,9 @@ sweep = lb.Sweep(
         mode=p["mode"],
         layers="*conv*",
         batch_size=128,
-        float_recipe=lb.recipes.QAT(epochs=8 if small else 150, lr=5e-3, batch_size=128),
+        float_recipe=lb.recipes.QAT(
+            epochs=8 if small else 150, lr=5e-3, batch_size=128, plain=True
+        ),
         **budget,
     ),
     first=[{"bound": 2, "mode": "sequential"}, {"bound": 2}],

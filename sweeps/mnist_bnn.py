@@ -18,7 +18,7 @@ sweep = lb.Sweep(
         784, [p["width"]] * 3, 10, weight_bits=p["weight_bits"], act_bits=p["act_bits"]
     ),
     recipe=lambda p: lb.recipes.QAT(
-        epochs=10, lr=1e-2, prune=p["prune"], temperature=p["temperature"]
+        epochs=8, lr=1e-2, prune=p["prune"], temperature=p["temperature"]
     ),
     targets=["cpu"],
     trials=40,

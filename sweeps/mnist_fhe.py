@@ -17,7 +17,7 @@ sweep = lb.Sweep(
     ),
     # Training prunes each neuron's inputs until its sum fits.
     recipe=lambda p: lb.recipes.QAT(
-        epochs=30, lr=0.02, accumulator_bits={"dense1": p["accumulator_bits"]}
+        epochs=30, lr=0.02, plain=True, accumulator_bits={"dense1": p["accumulator_bits"]}
     ),
     targets=[lb.targets.FHE(encrypted_samples=3)],
     objectives=["accuracy", "latency_s"],

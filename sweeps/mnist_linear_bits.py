@@ -16,7 +16,7 @@ sweep = lb.Sweep(
     data=lb.data.mnist(allow_stand_in=True),
     space={"bits": [1], "lr": [2e-4, 5e-4, 1e-3]},
     model=classifier,
-    recipe=lambda p: lb.recipes.QAT(epochs=10, lr=p["lr"]),
+    recipe=lambda p: lb.recipes.QAT(epochs=10, lr=p["lr"], plain=True),
     baseline={"bits": 32, "lr": 5e-3},
     targets=["cpu"],
     trials=3,

@@ -11,7 +11,8 @@ from benchmarks.front.problems import EPOCHS, PROBLEMS
 from lowbit_bench.search.progress import Progress
 from lowbit_bench.store.values import Trial
 
-VARIANTS = ("default", "tpe", "stock")  # with TPE as the sampler; with the yardstick's models
+# Each but the first leaves one thing out: our sampler, our way to train, or our layers.
+VARIANTS = ("default", "tpe", "plain", "stock")
 
 
 class Announce(Progress):
@@ -29,7 +30,7 @@ def main(name: str, seed: int, variant: str) -> None:
         data=problem.data(),
         space=problem.space,
         model=problem.stock if variant == "stock" else problem.ours,
-        recipe=lambda p: lb.recipes.QAT(epochs=EPOCHS, lr=p["lr"]),
+        recipe=lambda p: lb.recipes.QAT(epochs=EPOCHS, lr=p["lr"], plain=variant == "plain"),
         objectives=["accuracy", "size_bytes"],
         baseline=False,
         trials=10_000,

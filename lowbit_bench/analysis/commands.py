@@ -24,9 +24,12 @@ def export(record: Record, db: engines.Db) -> str:
 
 def again(sweep: str, run: Run, trial: Trial) -> str:
     """Trains the trial's setting with its seed, under another name, or it would only resume."""
-    options = ["--name", f"{sweep}-{trial.number}-again", "--seed", str(run.seed), "--trials", "1"]
-    options += [] if trial.baseline else ["--first", json.dumps(trial.params)]
-    return line(["sweep", run.file or "FILE", *options], None)
+    name, first = f"{sweep}-{trial.number}-again", [] if trial.baseline else [trial.params]
+    if not run.file:  # a notebook or a script
+        return f"lb.run(sweep, name={name!r}, seed={run.seed}, trials=1, first={first!r})"
+    options = ["--name", name, "--seed", str(run.seed), "--trials", "1"]
+    options += ["--first", json.dumps(*first)] if first else []
+    return line(["sweep", run.file, *options], None)
 
 
 def line(arguments: list[str], db: engines.Db) -> str:

@@ -29,9 +29,12 @@ def to_log(column: str, values: np.ndarray) -> np.ndarray:
         return np.log10(values)
 
 
-def scaled(rows: pd.DataFrame, column: str) -> np.ndarray:
-    values = fronts.numbers(rows, column)
+def on_its_scale(column: str, values: np.ndarray) -> np.ndarray:
     return to_log(column, values) if is_logarithmic(column, values) else values
+
+
+def scaled(rows: pd.DataFrame, column: str) -> np.ndarray:
+    return on_its_scale(column, fronts.numbers(rows, column))
 
 
 def varied_params(rows: pd.DataFrame) -> list[str]:

@@ -12,7 +12,7 @@ import ziglang
 
 from lowbit_bench.codegen.isa import Isa
 from lowbit_bench.errors import LowbitError
-from lowbit_bench.paths import cache_dir
+from lowbit_bench.paths import cache_dir, trim
 
 _HOME = Path(ziglang.__file__).parent
 _TRIPLES = {"armv7": "armv7a-linux-gnueabihf", "armv6": "armv6-linux-gnueabihf"}
@@ -48,6 +48,7 @@ def build(source: str, isa: Isa) -> Path:
             _zig(["ld.lld", "-static", "--strip-debug", compiled, "-o", linked])
             linked.replace(executable)
         _evict(folder)
+        trim(cache_dir("build"))  # what killed builds have left
     executable.touch()
     return executable
 

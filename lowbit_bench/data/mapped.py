@@ -7,18 +7,16 @@ import mmap
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from lowbit_bench.errors import LowbitError
-from lowbit_bench.paths import cache_dir
+from lowbit_bench.paths import cache_dir, trim
 
 MEMORY_LIMIT = 2**30  # a split of more bytes than this stays on disk
 CHUNK_BYTES = 2**24
-_KEPT_FOR_S = 30 * 24 * 3600
 
 
 def folder() -> Path:
@@ -101,7 +99,7 @@ def collect(
 
 def save(pieces: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype) -> str:
     """Writes consecutive pieces as one array and returns its key. Readers never see a part."""
-    remove_unused(folder())
+    trim(folder())
     needed, free = math.prod(shape) * dtype.itemsize, shutil.disk_usage(folder()).free
     if needed > free:
         raise LowbitError(
@@ -133,12 +131,3 @@ def load(key: str) -> np.ndarray:
 
 def _hasher(shape: tuple[int, ...], dtype: np.dtype) -> "hashlib._Hash":
     return hashlib.sha256(f"{dtype.str} {shape}".encode())
-
-
-def remove_unused(cache: Path) -> None:
-    for entry in cache.iterdir():
-        try:
-            if entry.stat().st_mtime < time.time() - _KEPT_FOR_S:
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
-        except FileNotFoundError:
-            continue  # another process moved or removed it

@@ -54,6 +54,16 @@ class SignWithin(torch.autograd.Function):
         return where_inside(grad, x, -ctx.window, ctx.window), None
 
 
+class _PeakedSign(SignWithin):
+    """The gradient is largest at zero, where a sign flips, and falls to none at the window's ends
+    (Liu et al., 2018)."""
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        (x,) = ctx.saved_tensors
+        return x.abs().mul_(-2 / ctx.window).add_(2).relu_().mul_(grad), None
+
+
 class _Round(torch.autograd.Function):
     """scale * clip(round(x / scale)), with the gradients of learned step size quantisation."""
 
@@ -153,7 +163,7 @@ class SignQuantizer(Quantizer):
 
     def forward(self, x: Tensor) -> Quantized:
         # One bit wide, and a scale of one.
-        return SignWithin.apply(x, self.window), self.bit_width, self.zero_point, self.bit_width
+        return _PeakedSign.apply(x, self.window), self.bit_width, self.zero_point, self.bit_width
 
 
 class UnitQuantizer(Quantizer):

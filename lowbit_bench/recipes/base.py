@@ -53,6 +53,10 @@ class Recipe(ABC):
         """Whether all settings take the sweep's own seed, so that they can share work."""
         return False
 
+    def outline(self, model: nn.Module, job: Job) -> nn.Module | None:
+        """The model in the shape that `fit` will give it, if that is known without training."""
+        return None
+
     @abstractmethod
     def fit(self, model: nn.Module, job: Job) -> Trained:
         """Trains `model`. Raises Infeasible if it diverges."""

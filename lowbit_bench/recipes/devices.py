@@ -24,6 +24,16 @@ def keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
 
 
+@contextmanager
+def cpu_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def pick_device() -> torch.device:
     """The CUDA GPU that this process may use, else the CPU."""
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -36,13 +46,13 @@ def training_dtype(model: nn.Module, device: torch.device) -> torch.dtype:
         return torch.bfloat16 if native else torch.float16
     large = sum(p.numel() for p in model.parameters()) >= _MIN_WEIGHTS_FOR_BF16
     native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
-    return torch.bfloat16 if native and (large or _has_images(model)) else torch.float32
+    return torch.bfloat16 if native and (large or has_convolutions(model)) else torch.float32
 
 
 @torch.no_grad()
 def prefer_channels_last(model: nn.Module, example: Tensor) -> None:
     """Convolutions train faster in that layout, but a forward() with `.view` cannot take it."""
-    if not _has_images(model):
+    if not has_convolutions(model):
         return
     with _ViewWatch() as watch:
         model.eval()(example)
@@ -74,8 +84,8 @@ def set_layout(model: nn.Module, layout: torch.memory_format) -> None:
             layer.weight.data = layer.weight.data.to(memory_format=layout)
 
 
-def _has_images(model: nn.Module) -> bool:
-    return any(isinstance(layer, nn.Conv2d) for layer in model.modules())
+def has_convolutions(model: nn.Module) -> bool:
+    return any(isinstance(layer, nn.Conv1d | nn.Conv2d) for layer in model.modules())
 
 
 @contextmanager

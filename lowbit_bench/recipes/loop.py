@@ -24,28 +24,13 @@ from lowbit_bench.recipes.devices import (
 )
 from lowbit_bench.recipes.evaluation import scores
 from lowbit_bench.recipes.fusing import fuse, unfuse
+from lowbit_bench.recipes.optimizers import warm_cosine
 from lowbit_bench.records import Epoch
 
 Objective = Callable[[nn.Module, Batch], Tensor]
 MakeOptimizer = Callable[[nn.Module], torch.optim.Optimizer]
 
-_WARM_UP = 0.05  # share of the steps
 _MAX_CONFUSION_CLASSES = 100
-
-
-def adam(model: nn.Module, lr: float, weight_decay: float = 0.0) -> torch.optim.Optimizer:
-    """Fused AdamW. Biases, batch-norm and quantiser scales do not decay."""
-    trained = [p for p in model.parameters() if p.requires_grad]
-    groups = [
-        {"params": [p for p in trained if p.ndim > 1], "weight_decay": weight_decay},
-        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(groups, lr=lr, betas=(0.9, 0.99), fused=True)
-
-
-def warm_cosine(progress: float) -> float:
-    """The share of the full learning rate at a share of the steps."""
-    return min(1.0, progress / _WARM_UP) * (1 + math.cos(math.pi * progress)) / 2
 
 
 @contextmanager
@@ -79,11 +64,12 @@ class Loop:
         *,
         epochs: int,
         batch_size: int | None = None,
+        schedule: Callable[[float], float] = warm_cosine,
         judged: Callable[[nn.Module], nn.Module] = lambda model: model,
     ) -> None:
         """`judged` gives the classifier whose accuracy goes on the learning curve."""
         self.model, self.job, self.objective, self.judged = model, job, objective, judged
-        self.make_optimizer, self.epochs = make_optimizer, epochs
+        self.make_optimizer, self.epochs, self.schedule = make_optimizer, epochs, schedule
         self.train = Feed(job.data, job.data.train, job.device)
         self.val = Feed(job.data, job.data.val, job.device)
         # Small sets get small batches, or an epoch would be too few steps to learn from.
@@ -123,7 +109,7 @@ class Loop:
 
     def _step(self, batch: Batch, progress: float) -> Tensor:
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
-            group["lr"] = rate * warm_cosine(progress)
+            group["lr"] = rate * self.schedule(progress)
         mixed = self.dtype != torch.float32
         with torch.autocast(self.job.device.type, self.dtype, enabled=mixed):
             loss = self.objective(self.model, batch)

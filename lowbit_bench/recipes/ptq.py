@@ -13,6 +13,7 @@ from lowbit_bench.recipes.evaluation import forward
 from lowbit_bench.recipes.from_baseline import FromBaseline
 from lowbit_bench.recipes.loop import evaluate, session
 from lowbit_bench.recipes.losses import cross_entropy
+from lowbit_bench.recipes.qat import QAT
 
 _BATCH_SIZE = 128
 
@@ -20,6 +21,9 @@ _BATCH_SIZE = 128
 @dataclass(frozen=True, kw_only=True)
 class PTQ(FromBaseline):
     """Takes the float baseline's weights and calibrates; nothing is trained through a quantiser."""
+
+    def outline(self, model: nn.Module, job: Job) -> nn.Module:
+        return QAT().outline(model, job)
 
     def fit(self, model: nn.Module, job: Job) -> Trained:
         origin = self.load_float_weights(model, job)

@@ -10,8 +10,9 @@ from torch import nn
 from lowbit_bench.data.dataset import Split
 from lowbit_bench.errors import LowbitError
 from lowbit_bench.recipes.base import Job
-from lowbit_bench.recipes.loop import Loop, adam
+from lowbit_bench.recipes.loop import Loop
 from lowbit_bench.recipes.losses import Supervised
+from lowbit_bench.recipes.optimizers import adam
 
 
 def unreported(job: Job) -> Job:

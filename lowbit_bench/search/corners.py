@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from optuna.distributions import BaseDistribution
+from torch import nn
 
+from lowbit_bench.recipes.devices import has_convolutions
 from lowbit_bench.search.failures import Failure, attempt
 from lowbit_bench.search.space import Setting, Space, extremes, key, middle, usual
 from lowbit_bench.search.trial import build
@@ -24,6 +26,7 @@ class Corners:
     settings: list[Setting]
     largest: Setting
     most_weights: int
+    convolves: bool
 
 
 def find(sweep: Sweep) -> Corners:
@@ -49,7 +52,7 @@ def find(sweep: Sweep) -> Corners:
     settings = [probe.space.near(size | bits, usual) for size, bits in pairs]
     distinct = {key(setting.params): setting for setting in settings}
     largest = probe.space.near(large | high, usual)
-    return Corners(list(distinct.values()), largest, probe.weights(large) or 0)
+    return Corners(list(distinct.values()), largest, probe.weights(large) or 0, probe.convolves)
 
 
 def _most(sizes: dict[Any, int]) -> Any:
@@ -69,6 +72,7 @@ class _Watched(UserDict[str, Any]):
 class _Probe:
     def __init__(self, sweep: Sweep) -> None:
         self.sweep, self.space = sweep, Space(sweep)
+        self.convolves = False
         self._read: set[str] = set()
         self._weights: dict[Hashable, int | None] = {}
 
@@ -84,12 +88,12 @@ class _Probe:
         full = self.space.near(params, usual).params
         if key(full) not in self._weights and len(self._weights) < _MAX_PROBES:
             model = attempt(lambda: build(self.sweep, _Watched(full, self._read), seed=0))
-            self._weights[key(full)] = (
-                None
-                if isinstance(model, Failure)
-                else sum(p.numel() for name, p in model.named_parameters() if _is_weight(name, p))
-            )
+            self._weights[key(full)] = None if isinstance(model, Failure) else self._count(model)
         return self._weights.get(key(full))
+
+    def _count(self, model: nn.Module) -> int:
+        self.convolves |= has_convolutions(model)
+        return sum(p.numel() for name, p in model.named_parameters() if _is_weight(name, p))
 
 
 def _is_weight(name: str, parameter: Any) -> bool:

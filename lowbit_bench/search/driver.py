@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import torch
-
 from lowbit_bench.data.mapped import hash_json
 from lowbit_bench.errors import LowbitError
+from lowbit_bench.recipes.devices import cpu_threads
 from lowbit_bench.search import repeats
 from lowbit_bench.search.failures import Failure, attempt
 from lowbit_bench.search.ledger import records_on
@@ -20,6 +19,7 @@ from lowbit_bench.search.measurer import Measurer
 from lowbit_bench.search.plan import Plan
 from lowbit_bench.search.pools import Background
 from lowbit_bench.search.proposer import Proposer, as_json
+from lowbit_bench.search.screening import Figures, Screen
 from lowbit_bench.search.space import Setting
 from lowbit_bench.search.trial import StoredTeacher, as_variant, recipe_for, seed_for, train
 from lowbit_bench.store.values import REPEAT, Outcome, Trial, columns
@@ -27,6 +27,8 @@ from lowbit_bench.sweep import Params
 from lowbit_bench.targets import Target
 
 FAILURES_ALIKE = 3  # this many, before any trial has worked, end the run
+REFUSALS_IN_A_ROW = 100  # end the search for a setting that could keep the constraints
+_LIGHT_WEIGHTS = 1_000_000  # threads slow a smaller dense net down, while the workers start
 _LOOK_AHEAD = 8  # settings to draw in search of one that can start without the teacher
 log = logging.getLogger(__name__)
 
@@ -37,6 +39,7 @@ class _Queued:
     needs_teacher: bool
     number: int | None = None  # of a trial that runs again
     repeat_of: tuple[int, int] | None = None  # the parent, and the new seed
+    unscreened: bool = False
 
 
 class Driver:
@@ -45,6 +48,7 @@ class Driver:
         self.ledger, self.workers = measurer.ledger, measurer.workers
         self.progress, self.deadline = measurer.progress, deadline
         self.proposer = Proposer(self.sweep, self.ledger, plan.first)
+        self.screen = Screen(plan, measurer, self._passed, self._refused)
         self.queue: deque[_Queued] = deque()
         self.training: dict[int, float] = {}  # trial -> when it started
         self.unproposed = self.sweep.trials - len(self.ledger.settings)
@@ -64,7 +68,8 @@ class Driver:
             self._resume()
             if self.baseline_is_due and baseline_threads and self._wants_more():
                 self._start_baseline_here(baseline_threads)
-            while self.training or self.measurer.busy or self._wants_more() or self._repeats():
+            while self._is_busy() or self._wants_more() or self._repeats():
+                self.screen.dispatch()
                 self.measurer.dispatch()
                 self._start_trials()
                 self.progress.count(self.done, len(self.training), self._time_left())
@@ -103,6 +108,9 @@ class Driver:
                 self._enqueue(parent.params, repeat_of=(parent.number, seed))
         return self._wants_more()
 
+    def _is_busy(self) -> bool:
+        return bool(self.training or self.screen.running or self.measurer.busy)
+
     def _wants_more(self) -> bool:
         left = self.baseline_is_due or self.queue or (self.unproposed > 0 and not self.used_up)
         return bool(left) and time.monotonic() < self.deadline
@@ -111,15 +119,20 @@ class Driver:
         while self._wants_more() and self.workers.has_room():
             if self.baseline_is_due:
                 number, teacher = self._open_baseline(), None
-            elif len(self.training) < self.workers.size and (queued := self._next()):
+            elif not (queued := self._next()):
+                return
+            elif queued.unscreened:
+                self.screen.start(queued.setting)
+                continue
+            else:
                 number = self._open(queued)
                 teacher = self.teacher if queued.needs_teacher else None
-            else:
-                return
             self.workers.submit(self._task(number, teacher), partial(self._trained, number))
 
     def _next(self) -> _Queued | None:
         """The first setting that can start now. Those that must wait stay in the queue."""
+        if len(self.training) + self.screen.running >= self.workers.size:
+            return None
         while True:
             for queued in self.queue:
                 if not (queued.needs_teacher and self.awaits_teacher):
@@ -134,8 +147,19 @@ class Driver:
             self.used_up = True
             return False
         self.unproposed -= 1
-        self.queue.append(_Queued(setting, self._needs_teacher(setting.params)))
+        waits, unscreened = self._needs_teacher(setting.params), self.screen.applies_to(setting)
+        self.queue.append(_Queued(setting, waits, unscreened=unscreened))
         return True
+
+    def _passed(self, setting: Setting) -> None:
+        self.queue.appendleft(_Queued(setting, self._needs_teacher(setting.params)))
+
+    def _refused(self, setting: Setting, least: Figures) -> None:
+        """Only trained settings count as trials."""
+        self.proposer.refuse(setting, least)
+        self.unproposed += 1
+        if self.screen.refused_in_a_row >= REFUSALS_IN_A_ROW:
+            self.unproposed = 0
 
     def _needs_teacher(self, params: Params) -> bool:
         # A recipe that raises here does so again in its trial, where that is recorded.
@@ -174,17 +198,10 @@ class Driver:
 
     def _start_baseline_here(self, cores: int) -> None:
         number = self._open_baseline()
-        idle = all(self._needs_teacher(setting.params) for setting in self.plan.corners.settings)
-        fit = self._task(number)
-
-        def task() -> Outcome:
-            before = torch.get_num_threads()
-            torch.set_num_threads(cores if idle else 1)
-            try:
-                return fit()
-            finally:
-                torch.set_num_threads(before)
-
+        corners = self.plan.corners
+        idle = all(self._needs_teacher(setting.params) for setting in corners.settings)
+        heavy = corners.convolves or corners.most_weights > _LIGHT_WEIGHTS
+        task = cpu_threads(cores if idle and heavy else 1)(self._task(number))
         self.here.submit(task, partial(self._trained, number))
 
     def _trained(self, number: int, outcome: Outcome | Failure) -> None:

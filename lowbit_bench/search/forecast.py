@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, Kernel, WhiteKernel
 
+from lowbit_bench.search.space import is_number
 from lowbit_bench.sweep import Params
 
 _LEAST_TO_TUNE = 8  # trials; fewer say nothing of how smooth or noisy a figure is
@@ -27,7 +28,7 @@ def _feature(values: list[Any], distribution: Any) -> np.ndarray:
     """Widths and bits multiply a model's costs, so lists of numbers are read on a log scale."""
     if isinstance(distribution, CategoricalDistribution):
         choices = distribution.choices
-        if not all(type(choice) in (int, float) for choice in choices):
+        if not all(map(is_number, choices)):
             return np.array([[value == choice for choice in choices] for value in values], float)
         low, high, log = min(choices), max(choices), True  # type: ignore[type-var]
     else:

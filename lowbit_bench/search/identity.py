@@ -49,7 +49,7 @@ def provenance(sweep: Sweep) -> Run:
     origin = sweep.origin
     return Run(
         source=origin.source if origin else None,
-        file=str(origin.file) if origin else None,
+        file=str(origin.file) if origin and origin.is_sweep_file else None,
         seed=sweep.seed,
         versions={"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
         hardware=host.describe(),

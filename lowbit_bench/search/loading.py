@@ -32,7 +32,7 @@ def load(file: str | Path) -> Sweep:
             f"{file} {problem}. End it with `sweep = lb.Sweep(...)`; "
             "`lowbit-bench init` writes an example."
         )
-    return replace(sweep, origin=Origin(path, source))
+    return replace(sweep, origin=Origin(path, source, is_sweep_file=True))
 
 
 def _find(file: str | Path) -> Path:

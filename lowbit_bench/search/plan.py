@@ -8,6 +8,7 @@ from torch import nn
 
 from lowbit_bench import export
 from lowbit_bench.errors import LowbitError, Unsupported
+from lowbit_bench.models.limit import TooLarge
 from lowbit_bench.search import corners
 from lowbit_bench.search.failures import Failure, attempt
 from lowbit_bench.search.space import Setting, Space, usual
@@ -89,7 +90,10 @@ def _try_corners(sweep: Sweep, settings: list[Setting]) -> None:
 
 
 def _try(sweep: Sweep, params: Params) -> None:
-    model = build(sweep, params, seed=0)
+    try:
+        model = build(sweep, params, seed=0)
+    except TooLarge as error:  # the corners are the smallest models of the space
+        raise LowbitError(str(error)) from None
     recipe_for(sweep, params)
     try:
         check_lowers(sweep, params, model)

@@ -5,6 +5,7 @@ import sys
 from lowbit_bench import units
 from lowbit_bench.search.ledger import Ledger, records_on
 from lowbit_bench.store.values import Trial, columns
+from lowbit_bench.sweep import Params
 
 
 class Progress:
@@ -30,6 +31,9 @@ class Progress:
     def ended(self, trial: Trial) -> None:
         """A trial has left no model to measure."""
         self.say(f"{_title(trial)}: {trial.state}. {trial.reason}")
+
+    def skipped(self, params: Params, reason: str) -> None:
+        self.say(f"Not trained ({_setting(params)}): {reason}")
 
     def measured(self, trial: Trial, target: str) -> None:
         record = next(iter(records_on(trial, target)), None)
@@ -57,5 +61,8 @@ def duration(seconds: float) -> str:
 
 
 def _title(trial: Trial) -> str:
-    params = " ".join(f"{n}={units.show('params_', v)}" for n, v in trial.params.items())
-    return "Baseline" if trial.baseline else f"Trial {trial.number} ({params})"
+    return "Baseline" if trial.baseline else f"Trial {trial.number} ({_setting(trial.params)})"
+
+
+def _setting(params: Params) -> str:
+    return " ".join(f"{name}={units.show('params_', value)}" for name, value in params.items())

@@ -2,7 +2,7 @@
 
 import random
 from collections import deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -35,6 +35,7 @@ class Proposer:
         self._rng = random.Random(seed)
         self._everything = self._space.everything(self._rng)
         self._open: dict[Hashable, tuple[Setting, optuna.Trial]] = {}
+        self._refused: deque[tuple[Setting, Mapping[str, float]]] = deque(maxlen=HISTORY // 2)
         self._study: optuna.Study | None = None
         self._device, self._asked = ledger.device, 0
 
@@ -55,10 +56,17 @@ class Proposer:
             self._open[key(params)] = (setting, self._fix(setting))
 
     def tell(self, trial: Trial) -> None:
-        _, asked = self._open.pop(key(trial.params), (None, None))
+        self._close(trial.params, trial.state, self._ledger.figures(trial))
+
+    def refuse(self, setting: Setting, figures: Mapping[str, float]) -> None:
+        """Tells of a setting that will not be trained, as these figures break a constraint."""
+        self._refused.append((setting, figures))
+        self._close(setting.params, "infeasible", figures)
+
+    def _close(self, params: Params, state: str, figures: Mapping[str, float]) -> None:
+        _, asked = self._open.pop(key(params), (None, None))
         if asked and self._study:
-            found = self._ledger.figures(trial)
-            study.tell(self._study, asked, self._ledger.info, trial.state, found)
+            study.tell(self._study, asked, self._ledger.info, state, figures)
 
     def _candidates(self) -> Iterator[tuple[Setting, optuna.Trial | None]]:
         while self._first:
@@ -93,6 +101,10 @@ class Proposer:
             self._study = study.rebuild(self._ledger.info, self._history(), self._sampler)
             # Grid samplers call it when they are done, which Optuna allows only in `optimize`.
             self._study.stop = lambda: None  # type: ignore[method-assign]
+            for setting, figures in self._refused:
+                study.tell(
+                    self._study, self._fix(setting), self._ledger.info, "infeasible", figures
+                )
             self._open = {k: (s, self._fix(s)) for k, (s, _) in self._open.items()}
             self._device, self._asked = self._ledger.device, 0
         return self._study

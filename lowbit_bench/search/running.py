@@ -13,8 +13,9 @@ import joblib
 import torch
 
 from lowbit_bench.errors import LowbitError, TargetUnavailable
+from lowbit_bench.recipes.devices import cpu_threads
 from lowbit_bench.search import final_timing, identity, session
-from lowbit_bench.search.driver import Driver
+from lowbit_bench.search.driver import REFUSALS_IN_A_ROW, Driver
 from lowbit_bench.search.failures import attempt
 from lowbit_bench.search.ledger import Ledger, records_on
 from lowbit_bench.search.loading import load
@@ -57,6 +58,8 @@ def run(
     progress = progress or Progress()
     with ExitStack() as stack:
         stack.enter_context(session.sigterm_interrupts())
+        # By itself, PyTorch takes every core that it sees, whatever a container's limit.
+        stack.enter_context(cpu_threads(min(torch.get_num_threads(), joblib.cpu_count())))
         sweep = sweep if isinstance(sweep, Sweep) else load(sweep)
         sweep = _overridden(sweep, targets, trials=trials, seed=seed, name=name, first=first)
         log = stack.enter_context(session.logging_to_file(sweep.stored_name))
@@ -77,11 +80,24 @@ def run(
         driver = Driver(plan, measurer, run_id, deadline)
         on_local_cpus = workers != 0 and not address and not torch.cuda.is_available()
         driver.run(baseline_threads=joblib.cpu_count() if on_local_cpus else 0)
-        if driver.used_up:
-            progress.say(f"The space has no more settings: all {driver.done} have been tried.")
+        _explain_the_end(driver, progress)
         final_timing.settle(measurer)
         session.require_no_holes(measurer)
         return store.results(ledger.name)
+
+
+def _explain_the_end(driver: Driver, progress: Progress) -> None:
+    refused = driver.screen.refused
+    if refused and not driver.done:
+        raise LowbitError(
+            f"None of the {refused} settings that were tried can keep the constraints. "
+            "Loosen them, or add smaller models to the space."
+        )
+    if driver.used_up:
+        skipped = f", and {refused} more would break a constraint" if refused else ""
+        progress.say(f"The space has no more settings: all {driver.done} have been tried{skipped}.")
+    elif driver.screen.refused_in_a_row >= REFUSALS_IN_A_ROW:
+        progress.warn(f"The search ends: {REFUSALS_IN_A_ROW} settings in a row broke a constraint.")
 
 
 def _cluster(address: str | None, workers: int | None, db: engines.Db) -> str | None:

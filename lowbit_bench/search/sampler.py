@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ from optuna.search_space import intersection_search_space
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 from scipy.special import ndtr
+from threadpoolctl import ThreadpoolController
 
 from lowbit_bench.analysis.fronts import unbeaten
+from lowbit_bench.analysis.insights import on_its_scale
 from lowbit_bench.search.forecast import Forecast, features
 from lowbit_bench.search.space import drawn, extremes, key
 from lowbit_bench.sweep import Params
@@ -50,6 +53,11 @@ class FrontSampler(BaseSampler):
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: Distributions
     ) -> dict[str, Any]:
+        # On such small matrices BLAS's threads only spin, on cores that the workers need.
+        with _blas().limit(limits=1):
+            return self._best(study, search_space)
+
+    def _best(self, study: Study, search_space: Distributions) -> dict[str, Any]:
         known = [t for t in study.get_trials(False) if search_space.keys() <= t.params.keys()]
         ended = [t for t in known if t.state == TrialState.COMPLETE]
         measured = [t for t in ended if np.isfinite(t.values).all()]
@@ -75,16 +83,10 @@ class FrontSampler(BaseSampler):
 
     def _losses(self, study: Study, trials: list[FrozenTrial]) -> np.ndarray:
         """To be minimised: logarithms of costs and of error rates."""
-        columns = []
         values = np.array([trial.values for trial in trials], float).T
-        for name, way, column in zip(self._objectives, study.directions, values, strict=True):
-            if way == StudyDirection.MINIMIZE:
-                columns.append(np.log(column) if (column > 0).all() else column)
-            elif name.endswith("accuracy") and (column <= 1).all():
-                columns.append(np.log(1.001 - column))
-            else:
-                columns.append(-column)
-        return np.column_stack(columns)
+        columns = [on_its_scale(*named) for named in zip(self._objectives, values, strict=True)]
+        signs = [1 if way == StudyDirection.MINIMIZE else -1 for way in study.directions]
+        return np.column_stack(columns) * signs
 
     def _candidates(
         self, front: list[Params], known: list[FrozenTrial], space: Distributions
@@ -141,6 +143,11 @@ class FrontSampler(BaseSampler):
         macs = np.array([trial.user_attrs.get("macs") or 1 for trial in trials], float)
         mean, _ = self._forecasts[None](x, np.log(macs), new)
         return 1 + np.exp(mean) / np.sqrt(macs.min() * macs.max())
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _whole(trial: FrozenTrial, space: Distributions) -> bool:

@@ -13,7 +13,7 @@ from urllib.parse import quote
 import optuna
 
 from lowbit_bench.errors import TargetUnavailable
-from lowbit_bench.paths import cache_dir
+from lowbit_bench.paths import cache_dir, trim
 from lowbit_bench.search.failures import attempt
 from lowbit_bench.search.measurer import Measurer
 from lowbit_bench.targets import Target
@@ -26,6 +26,7 @@ _CLOSING_S = 2.0
 def logging_to_file(sweep: str) -> Iterator[Path]:
     """Sends the libraries' chatter, warnings and tracebacks to a file of bounded size."""
     path = cache_dir("logs") / f"{quote(sweep, safe='')[:200]}.log"
+    trim(path.parent)
     handler = RotatingFileHandler(path, maxBytes=5 * 2**20, backupCount=1, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(name)s: %(message)s"))
     optuna.logging.get_verbosity()  # makes Optuna add its handler now, not over ours

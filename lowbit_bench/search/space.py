@@ -102,6 +102,10 @@ class _Scripted(FixedTrial):
         return super()._suggest(name, distribution)
 
 
+def is_number(choice: object) -> bool:
+    return type(choice) in (int, float)  # True and False are no sizes
+
+
 def usual(distribution: Any) -> Any:
     """A list's first choice, or the middle of a range."""
     if isinstance(distribution, CategoricalDistribution):
@@ -113,8 +117,7 @@ def middle(distribution: Any) -> Any:
     if not isinstance(distribution, CategoricalDistribution):
         return _at(distribution, 0.5)
     choices: Any = distribution.choices
-    numbers = all(type(choice) in (int, float) for choice in choices)
-    return (sorted(choices) if numbers else choices)[len(choices) // 2]
+    return (sorted(choices) if all(map(is_number, choices)) else choices)[len(choices) // 2]
 
 
 def drawn(distribution: Any, rng: random.Random) -> Any:
@@ -127,8 +130,8 @@ def extremes(distribution: Any) -> Sequence[Any]:
     """The lowest and highest number, then the choices that are no numbers."""
     if not isinstance(distribution, CategoricalDistribution):
         return [distribution.low, distribution.high]
-    numbers: list[Any] = [c for c in distribution.choices if type(c) in (int, float)]
-    others = [c for c in distribution.choices if type(c) not in (int, float)]
+    numbers: list[Any] = [c for c in distribution.choices if is_number(c)]
+    others = [c for c in distribution.choices if not is_number(c)]
     return [*([min(numbers), max(numbers)] if numbers else []), *others]
 
 

@@ -19,6 +19,7 @@ from lowbit_bench.graph.onnx_model import Artifact
 from lowbit_bench.lowering import lower
 from lowbit_bench.metrics import accuracy
 from lowbit_bench.models import float_twin
+from lowbit_bench.models.limit import size_limit
 from lowbit_bench.recipes import Job, Recipe, Teacher, Trained
 from lowbit_bench.records import Epoch
 from lowbit_bench.search.failures import Failure, attempt
@@ -71,6 +72,13 @@ def train(
     return replace(_as_outcome(attempt(fit)), curve=curve, hardware=hardware())
 
 
+def outline(sweep: Sweep, params: Params) -> Graph | None:
+    """The setting's graph with untrained weights, if its recipe can tell."""
+    job = Job(sweep.data, recipes.pick_device(), seed=0)
+    model = recipe_for(sweep, params).outline(build(sweep, params, job.seed), job)
+    return None if model is None else lower(model, sweep.data)
+
+
 def seed_for(sweep: Sweep, params: Params) -> int:
     """The same for a setting whenever and wherever it is trained."""
     if attempt(lambda: recipe_for(sweep, params).shares_seed) is True:
@@ -83,7 +91,8 @@ def build(sweep: Sweep, params: Params, seed: int) -> nn.Module:
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)
-    model = sweep.model(params)
+    with size_limit():
+        model = sweep.model(params)
     if not isinstance(model, nn.Module):
         raise LowbitError(f"`model` must return a torch.nn.Module, not {type(model).__name__}.")
     return model

@@ -69,18 +69,17 @@ def verdict(
     the worst values and a broken constraint.
     """
     known = {k: v for k, v in found.items() if isinstance(v, int | float) and not math.isnan(v)}
-    violations = {}
-    for text in sweep.constraints:
-        constraint = Constraint.parse(text)
-        value = known.get(constraint.name)
-        violations[text] = 1.0 if value is None else constraint.violation(value)
+    limits = {text: Constraint.parse(text) for text in sweep.constraints}
+    violations = {text: c.violation(known[c.name]) for text, c in limits.items() if c.name in known}
+    explained = any(violation > 0 for violation in violations.values())
+    # A missing figure counts as broken, unless it is missing because another one is.
+    violations = dict.fromkeys(limits, float(not explained)) | violations
     measured = all(name in known for name in sweep.objectives)
     if state == "stopped":
         return TrialState.PRUNED, None, {}
     if state == "failed" or (state == "complete" and not measured):
         return TrialState.FAIL, None, {}
-    explained = any(violation > 0 for violation in violations.values())
-    violations["feasible"] = float(state == "infeasible" and not (measured and explained))
+    violations["feasible"] = float(state == "infeasible" and not explained)
     worst = {"maximize": -math.inf, "minimize": math.inf}
     values = [known.get(name, worst[way]) for name, way in sweep.objectives.items()]
     return TrialState.COMPLETE, values, violations

@@ -47,6 +47,14 @@ class Target(ABC):
                     timing.columns.update({k: v for k, v in extra.columns.items() if v is True})
         return rounds[0]
 
+    def least_costs(self, untrained: Artifact, x: np.ndarray) -> dict[str, float]:
+        """Figures that no trained model of this shape gets under. The margins are for a busy
+        machine, and for the few constants that depend on the weights."""
+        timing = self.time(untrained, x)[0]
+        sizes = {"size_bytes": timing.size_bytes, "ram_bytes": timing.columns.get("ram_bytes")}
+        least = {name: 0.9 * float(size) for name, size in sizes.items() if size}
+        return least | {"latency_s": min(timing.samples_s) / 2}
+
     def shape_key(self, artifact: Artifact) -> str | None:
         """Equal for artifacts that take equally long here whatever their weights, if known."""
         return None

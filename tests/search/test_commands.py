@@ -72,3 +72,12 @@ def test_the_command_in_a_record_trains_the_same_model_again(project):
         line = commands.again("mine", store.run("mine", 2), store.trial("mine", 2))
         assert command(*shlex.split(line)[1:], "--workers", 0).exit_code == 0
         assert store.file("mine-2-again", 1, "weights") == store.file("mine", 2, "weights")
+
+
+def test_the_record_of_a_script_gives_python_to_train_it_again(project):
+    sweep = helpers.sweep()
+    lb.run(sweep, seed=3, workers=0)
+    with Reader() as store:
+        line = commands.again("small", store.run("small", 2), store.trial("small", 2))
+        eval(line.replace("trials=1", "trials=1, workers=0"), {"lb": lb, "sweep": sweep})
+        assert store.file("small-2-again", 1, "weights") == store.file("small", 2, "weights")

@@ -8,7 +8,7 @@ from torch.nn import functional
 from lowbit_bench.models.masks import zero_masked_weights
 from lowbit_bench.recipes.base import Job
 from lowbit_bench.recipes.contrastive.encoder import Encoder, features
-from lowbit_bench.recipes.loop import warm_cosine
+from lowbit_bench.recipes.optimizers import warm_cosine
 
 _BANK = 2_000  # labelled samples that the neighbours come from
 _NEIGHBOURS = 20

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from lowbit_bench.data import mapped
 from lowbit_bench.models.masks import clone
-from lowbit_bench.paths import cache_dir
+from lowbit_bench.paths import cache_dir, trim
 from lowbit_bench.recipes.base import Job
 from lowbit_bench.recipes.checkpoints import Checkpoint
 from lowbit_bench.recipes.weights import weights_bytes
@@ -25,7 +25,7 @@ from lowbit_bench.recipes.weights import weights_bytes
 def held(key: str) -> Iterator[Checkpoint]:
     """The checkpoint, maybe empty. Others who want it wait, and then find the work done."""
     folder = cache_dir("pretraining")
-    mapped.remove_unused(folder)
+    trim(folder)
     with FileLock(folder / f"{key}.lock"):
         yield Checkpoint.read(folder / f"{key}.safetensors")
 

@@ -14,7 +14,8 @@ from lowbit_bench.recipes.batches import Batch, Feed
 from lowbit_bench.recipes.contrastive.encoder import Encoder
 from lowbit_bench.recipes.contrastive.pretraining import without_labels
 from lowbit_bench.recipes.contrastive.probes import Neighbours
-from lowbit_bench.recipes.loop import Loop, adam
+from lowbit_bench.recipes.loop import Loop
+from lowbit_bench.recipes.optimizers import adam
 from lowbit_bench.recipes.sparsity import Sparsifier
 
 _RATE = 2e-3

@@ -114,6 +114,13 @@ class FHE(Target):
         circuit, compiled, estimate = self._compile(artifact)
         return [self._timing(artifact, circuit, compiled, [estimate], estimated=True)]
 
+    def least_costs(self, untrained: Artifact, x: np.ndarray) -> dict[str, float]:
+        """Training can silence neurons, and take a bit or two off a look-up."""
+        circuit = self.circuit(untrained)
+        estimate = self.device.estimate(compile_circuit(self.device.client, circuit, self.p_error))
+        size = len(pack(_graph(untrained)))
+        return {"latency_s": estimate / 8, "lookups": circuit.lookups / 4, "size_bytes": 0.9 * size}
+
     def time_quietly(self, artifacts: list[Artifact], x: np.ndarray) -> list[list[Timing]]:
         timings: list[list[Timing]] = []
         for artifact in artifacts:
