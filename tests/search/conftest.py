@@ -4,6 +4,7 @@ import pytest
 
 import lowbit_bench as lb
 from tests.search import helpers
+from tests.search.place import place  # noqa: F401
 
 
 @pytest.fixture
