@@ -76,7 +76,8 @@ def _torch_layer(layer: Any, name: str) -> nn.Module:
     for key, child in list(layer._modules.items()):
         if isinstance(child, QuantProxyFromInjector):
             delattr(layer, key)
-    vars(layer).pop("quant_weight", None)
+    for method in ("quant_weight", "forward"):  # of masks, and of training's shortcuts
+        vars(layer).pop(method, None)
     layer.__class__ = base
     if before or after:
         return nn.Sequential(*[nn.Hardtanh()] * before, layer, *[nn.Hardtanh()] * after)

@@ -18,9 +18,11 @@ from brevitas.core.zero_point import ZeroZeroPoint
 from torch import Tensor, nn
 
 from lowbit_bench.models.quantizers import Quantized, SignWithin, where_inside
+from lowbit_bench.recipes import shortcuts
 
 
 def fuse(model: nn.Module) -> None:
+    shortcuts.add(model)
     for module in model.modules() if not config.JIT_ENABLED else ():
         fused = _FUSED.get(type(module))
         if fused and (constants := fused.constants_of(module)) is not None:
@@ -29,6 +31,7 @@ def fuse(model: nn.Module) -> None:
 
 
 def unfuse(model: nn.Module) -> None:
+    shortcuts.remove(model)
     for module in model.modules():
         if type(module) in _FUSED.values():
             module.__class__ = type(module).__base__  # type: ignore[assignment]

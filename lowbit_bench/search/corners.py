@@ -27,6 +27,7 @@ class Corners:
     largest: Setting
     most_weights: int
     convolves: bool
+    sizes: list[tuple[Params, int]]  # the weights of each model that was built on the way
 
 
 def find(sweep: Sweep) -> Corners:
@@ -52,7 +53,8 @@ def find(sweep: Sweep) -> Corners:
     settings = [probe.space.near(size | bits, usual) for size, bits in pairs]
     distinct = {key(setting.params): setting for setting in settings}
     largest = probe.space.near(large | high, usual)
-    return Corners(list(distinct.values()), largest, probe.weights(large) or 0, probe.convolves)
+    most_weights = probe.weights(large) or 0
+    return Corners(list(distinct.values()), largest, most_weights, probe.convolves, probe.sizes)
 
 
 def _most(sizes: dict[Any, int]) -> Any:
@@ -73,6 +75,7 @@ class _Probe:
     def __init__(self, sweep: Sweep) -> None:
         self.sweep, self.space = sweep, Space(sweep)
         self.convolves = False
+        self.sizes: list[tuple[Params, int]] = []
         self._read: set[str] = set()
         self._weights: dict[Hashable, int | None] = {}
 
@@ -88,12 +91,16 @@ class _Probe:
         full = self.space.near(params, usual).params
         if key(full) not in self._weights and len(self._weights) < _MAX_PROBES:
             model = attempt(lambda: build(self.sweep, _Watched(full, self._read), seed=0))
-            self._weights[key(full)] = None if isinstance(model, Failure) else self._count(model)
+            self._weights[key(full)] = (
+                None if isinstance(model, Failure) else self._note(full, model)
+            )
         return self._weights.get(key(full))
 
-    def _count(self, model: nn.Module) -> int:
+    def _note(self, params: Params, model: nn.Module) -> int:
+        count = sum(p.numel() for name, p in model.named_parameters() if _is_weight(name, p))
         self.convolves |= has_convolutions(model)
-        return sum(p.numel() for name, p in model.named_parameters() if _is_weight(name, p))
+        self.sizes.append((params, count))
+        return count
 
 
 def _is_weight(name: str, parameter: Any) -> bool:

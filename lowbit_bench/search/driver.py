@@ -47,7 +47,7 @@ class Driver:
         self.plan, self.sweep, self.measurer, self.run_id = plan, plan.sweep, measurer, run
         self.ledger, self.workers = measurer.ledger, measurer.workers
         self.progress, self.deadline = measurer.progress, deadline
-        self.proposer = Proposer(self.sweep, self.ledger, plan.first)
+        self.proposer = Proposer(plan, self.ledger)
         self.screen = Screen(plan, measurer, self._passed, self._refused)
         self.queue: deque[_Queued] = deque()
         self.training: dict[int, float] = {}  # trial -> when it started

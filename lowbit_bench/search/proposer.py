@@ -2,7 +2,7 @@
 
 import random
 from collections import deque
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -13,11 +13,12 @@ from optuna.trial import TrialState
 
 from lowbit_bench.search.contenders import contenders
 from lowbit_bench.search.ledger import Ledger
+from lowbit_bench.search.plan import Plan
 from lowbit_bench.search.sampler import FrontSampler
 from lowbit_bench.search.space import Setting, Space, drawn, key
 from lowbit_bench.store import study
 from lowbit_bench.store.values import Trial
-from lowbit_bench.sweep import Params, Sweep
+from lowbit_bench.sweep import Params
 
 HISTORY = 100  # trials that ours and TPE see, the front and the latest: their cost grows with it
 _ASKS = 3
@@ -25,12 +26,13 @@ _NEIGHBOURS = 30
 
 
 class Proposer:
-    def __init__(self, sweep: Sweep, ledger: Ledger, first: Sequence[Setting]) -> None:
-        self._space, self._ledger, self._first = Space(sweep), ledger, deque(first)
+    def __init__(self, plan: Plan, ledger: Ledger) -> None:
+        sweep, sizes = plan.sweep, plan.corners.sizes
+        self._space, self._ledger, self._first = Space(sweep), ledger, deque(plan.first)
         self._seen = {key(trial.params) for trial in ledger.settings}
         # A resume that began with the same seed would draw the same settings again.
         seed = (sweep.seed + 1_000_003 * len(self._seen)) % 2**32
-        self._sampler = sweep.sampler or FrontSampler(list(sweep.objectives), seed)
+        self._sampler = sweep.sampler or FrontSampler(list(sweep.objectives), seed, sizes)
         self._bounded = isinstance(self._sampler, FrontSampler | TPESampler)
         self._rng = random.Random(seed)
         self._everything = self._space.everything(self._rng)

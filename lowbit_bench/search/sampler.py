@@ -36,7 +36,11 @@ class FrontSampler(BaseSampler):
     nearly linear there, so a few trials tell where the front has gaps. Parameters that only some
     settings have are left to TPE."""
 
-    def __init__(self, objectives: Sequence[str], seed: int) -> None:
+    def __init__(
+        self, objectives: Sequence[str], seed: int, sizes: Sequence[tuple[Params, int]] = ()
+    ) -> None:
+        """`sizes` holds the number of weights for some settings, tried or not."""
+        self._sizes = sizes
         self._objectives, self._tpe = list(objectives), TPESampler(seed=seed)
         self._rng, self._numbers = random.Random(seed), np.random.default_rng(seed)
         self._forecasts: dict[object, Forecast] = defaultdict(Forecast)
@@ -78,7 +82,7 @@ class FrontSampler(BaseSampler):
         # Trials that are running count as if they had turned out as expected.
         held = np.concatenate([losses[front], mean[: len(running)]])
         worth = self._gains(losses, held, mean, deviation) if len(front) else np.ones(len(new))
-        worth *= self._chances(ended, search_space, new) / self._costs(measured, x, new)
+        worth *= self._chances(ended, search_space, new) / self._costs(measured, search_space, new)
         return options[int(worth[len(running) :].argmax())]
 
     def _losses(self, study: Study, trials: list[FrozenTrial]) -> np.ndarray:
@@ -138,11 +142,15 @@ class FrontSampler(BaseSampler):
             chances *= ndtr(-mean / deviation) + 1e-9
         return chances
 
-    def _costs(self, trials: list[FrozenTrial], x: np.ndarray, new: np.ndarray) -> Any:
+    def _costs(self, trials: list[FrozenTrial], space: Distributions, new: np.ndarray) -> Any:
         """Training takes a time that grows with the MACs, after a fixed part."""
-        macs = np.array([trial.user_attrs.get("macs") or 1 for trial in trials], float)
-        mean, _ = self._forecasts[None](x, np.log(macs), new)
-        return 1 + np.exp(mean) / np.sqrt(macs.min() * macs.max())
+        known = [(trial.params, trial.user_attrs.get("macs") or 1) for trial in trials]
+        if len({macs for _, macs in known}) == 1:  # then the largest model would look as cheap
+            known = [(p, size) for p, size in self._sizes if space.keys() <= p.keys()] or known
+        work = np.array([size for _, size in known], float).clip(1)
+        x = features([params for params, _ in known], space)
+        mean, _ = self._forecasts[None](x, np.log(work), new)
+        return 1 + np.exp(mean) / np.sqrt(work.min() * work.max())
 
 
 @cache

@@ -164,8 +164,9 @@ def test_kills_at_random_moments_lose_nothing_and_replay_nothing(place):
             done = [t for t in reader.trials("mine") if t.state == "complete" and not t.baseline]
         return {t.params["width"]: place.fits(f"{t.params['width']}-*") for t in done}
 
-    for _ in range(kills):
-        before, driver = len(place.fits()), place.sweep("--trials", 1000)
+    for turn in range(kills):
+        before = len(place.fits())
+        driver = place.sweep("--trials", 1999, "--workers", 0 if turn % 2 else 2)
         wait_for(lambda before=before: len(place.fits()) > before, driver)
         time.sleep(rng.uniform(0, 2))
         everyone = family(driver)

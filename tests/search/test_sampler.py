@@ -89,3 +89,20 @@ def test_a_forecast_follows_a_trend_past_the_settings_that_it_has_seen():
     x = np.random.default_rng(0).uniform(-0.5, 0, (12, 2))
     mean, deviation = Forecast()(x, 3 * x[:, 0], np.array([[0.5, 0], x[0]]))
     assert mean == pytest.approx([1.5, 3 * x[0, 0]], abs=0.3) and deviation[0] > deviation[1]
+
+
+def test_it_knows_that_large_models_are_dear_before_it_has_trained_one():
+    def widths(sizes):
+        for seed in range(8):
+            sampler = FrontSampler(["accuracy", "size_bytes"], seed, sizes)
+            study = optuna.create_study(directions=["maximize", "minimize"], sampler=sampler)
+            for bits in (1, 8):
+                study.enqueue_trial(small | {"bits": bits})
+                trial = study.ask(SPACE)
+                trial.set_user_attr("macs", 64)
+                study.tell(trial, figures(trial.params))
+            yield study.ask(SPACE).params["width"]
+
+    small = {"width": 8, "bits": 1, "lr": 0.01, "kind": "good"}
+    sizes = [(small | {"width": width}, width**2) for width in (8, 512)]
+    assert np.median(list(widths(sizes))) < 100 < np.median(list(widths([])))

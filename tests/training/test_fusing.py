@@ -3,7 +3,9 @@ import torch
 from brevitas import nn as qnn
 from brevitas import quant
 
+import lowbit_bench as lb
 from lowbit_bench.models.masks import clone
+from lowbit_bench.recipes import shortcuts, weights_bytes
 from lowbit_bench.recipes.fusing import fuse, unfuse
 from tests.training import cases
 
@@ -78,3 +80,31 @@ def test_a_users_model_trains_fused_even_after_pruning_and_comes_back_as_it_was(
     cases.fit(model, prune=0.5, report=lambda epoch: seen.append(kinds(model)))
     assert kinds(model) == before
     assert all(stock.__name__ != "RescalingIntQuant" for stock in seen[-1])
+
+
+@pytest.mark.parametrize(
+    ("build", "options"),
+    [
+        (lambda: cases.small_mlp(1), {"sparsity": 0.5}),
+        (lambda: cases.small_mlp(3), {"prune": 0.5, "accumulator_bits": 9}),
+        (lambda: lb.models.convnet(width=0.125, channels=1, weight_bits=2, act_bits=2), {}),
+        (cases.stock_brevitas, {}),
+    ],
+)
+def test_shortcuts_change_no_weight_and_leave_nothing_behind(build, options, monkeypatch):
+    def trained():
+        torch.manual_seed(0)
+        return cases.fit(build(), **options)
+
+    quick = trained()
+    monkeypatch.setattr(shortcuts, "add", lambda model: None)
+    assert weights_bytes(quick) == weights_bytes(trained())
+    assert not any("forward" in vars(module) for module in quick.modules())
+
+
+def test_a_hook_on_a_quantiser_is_not_passed_by():
+    layer, seen = qnn.QuantLinear(24, 8), []
+    layer.weight_quant.register_forward_hook(lambda *_: seen.append(True))
+    fuse(layer)
+    layer(torch.ones(2, 24))
+    assert seen == [True]

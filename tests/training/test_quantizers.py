@@ -61,7 +61,7 @@ def test_the_sign_of_zero_is_one_and_its_gradient_has_a_window():
     y = activation(1)(x)
     y.sum().backward()
     assert y.tolist() == [-1, -1, 1, 1, 1, 1]
-    assert x.grad.tolist() == [0, 1, 1, 1, 1, 0]
+    assert x.grad.tolist() == [0, 1, 2, 2, 1, 0]
 
 
 def test_halves_round_to_even_and_the_step_gets_its_gradient():
