@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from lowbit_bench.errors import LowbitError
 from lowbit_bench.search.fingerprint import fingerprint
+from lowbit_bench.store import engines
 from lowbit_bench.store.values import Run, SweepInfo, Trial
 from lowbit_bench.sweep import Sweep
 from lowbit_bench.targets import Target, host
@@ -48,7 +49,7 @@ def parts(sweep: Sweep) -> dict[str, str]:
 def provenance(sweep: Sweep) -> Run:
     origin = sweep.origin
     return Run(
-        source=origin.source if origin else None,
+        source=engines.without_passwords(origin.source) if origin else None,
         file=str(origin.file) if origin and origin.is_sweep_file else None,
         seed=sweep.seed,
         versions={"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},

@@ -55,6 +55,12 @@ def label(place: Path | URL) -> str:
     ).render_as_string()
 
 
+def without_passwords(source: str) -> str:
+    """A script may spell out the URL that it gives to `lb.run`."""
+    source = re.sub(r"(://[^\s:/@]*:)[^\s@]+(?=@)", r"\1***", source)
+    return re.sub(r"([?&]password=)[^\s&'\"]+", r"\1***", source)
+
+
 def is_writable(path: Path) -> bool:
     return os.access(path.parent, os.W_OK) and (not path.exists() or os.access(path, os.W_OK))
 

@@ -1,3 +1,4 @@
+import runpy
 import shlex
 
 import pytest
@@ -81,3 +82,17 @@ def test_the_record_of_a_script_gives_python_to_train_it_again(project):
         line = commands.again("small", store.run("small", 2), store.trial("small", 2))
         eval(line.replace("trials=1", "trials=1, workers=0"), {"lb": lb, "sweep": sweep})
         assert store.file("small-2-again", 1, "weights") == store.file("small", 2, "weights")
+
+
+def test_a_password_in_a_scripts_url_is_not_stored_with_its_source(project):
+    (project / "script.py").write_text(
+        "from tests.search import helpers\n"
+        "import lowbit_bench as lb\n"
+        "URLS = ['postgresql://me:s3:cr/et@db/a', 'postgresql://me@db:5432/a?password=s3&x=1']\n"
+        "declared = {k: v for k, v in vars(helpers.sweep()).items() if k != 'origin'}\n"
+        "lb.run(lb.Sweep(**declared), workers=0, trials=1)\n"
+    )
+    runpy.run_path(str(project / "script.py"))
+    with Reader() as store:
+        source = store.run("small", 0).source
+    assert "['postgresql://me:***@db/a', 'postgresql://me@db:5432/a?password=***&x=1']" in source

@@ -171,6 +171,7 @@ def test_kills_at_random_moments_lose_nothing_and_replay_nothing(place):
         time.sleep(rng.uniform(0, 2))
         everyone = family(driver)
         driver.kill()
+        driver.wait()  # it shows as a zombie while its last thread still holds the lock
         wait_for(partial(all_ended, everyone), patience_s=30)
         assert "running" not in set(lb.results(db=db)["state"])
         assert finished.items() <= (finished := fits_of_finished()).items()

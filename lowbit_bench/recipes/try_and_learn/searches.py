@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from lowbit_bench.models.masks import clone
 from lowbit_bench.recipes.base import Job
-from lowbit_bench.recipes.loop import warm_cosine
+from lowbit_bench.recipes.optimizers import warm_cosine
 from lowbit_bench.recipes.stages import finish, on_rows, tuning
 from lowbit_bench.recipes.try_and_learn.agent import (
     Agent,
