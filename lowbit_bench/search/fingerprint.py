@@ -16,7 +16,6 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
-import torch
 
 from lowbit_bench.data import mapped
 from lowbit_bench.data.dataset import Dataset
@@ -73,7 +72,9 @@ def _instance(value: Any, kind: type) -> Iterator[object]:
         return  # its space, trials and targets may change
     if issubclass(kind, Dataset):
         yield value.fingerprint
-    elif issubclass(kind, torch.Tensor):
+    elif (torch := sys.modules.get("torch")) and issubclass(
+        kind, torch.Tensor
+    ):  # `measure` has none
         raw = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
         yield from (str(value.dtype), tuple(value.shape), mapped.digest(raw))
     elif issubclass(kind, np.ndarray) and value.ndim and not value.dtype.hasobject:

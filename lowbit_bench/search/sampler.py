@@ -144,6 +144,7 @@ class FrontSampler(BaseSampler):
 
     def _costs(self, trials: list[FrozenTrial], space: Distributions, new: np.ndarray) -> Any:
         """Training takes a time that grows with the MACs, after a fixed part."""
+        known: list[tuple[Params, int]]
         known = [(trial.params, trial.user_attrs.get("macs") or 1) for trial in trials]
         if len({macs for _, macs in known}) == 1:  # then the largest model would look as cheap
             known = [(p, size) for p, size in self._sizes if space.keys() <= p.keys()] or known

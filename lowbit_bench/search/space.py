@@ -15,6 +15,7 @@ from optuna.distributions import (
 from optuna.trial import BaseTrial, FixedTrial
 
 from lowbit_bench.errors import LowbitError
+from lowbit_bench.store.study import allows
 from lowbit_bench.sweep import Params, Sweep, plain_params
 
 Choose = Callable[[str, BaseDistribution], Any]
@@ -61,7 +62,7 @@ class Space:
         """The setting that keeps those of `params` that the space allows."""
 
         def choose(name: str, distribution: BaseDistribution) -> Any:
-            kept = name in params and _allows(distribution, params[name])
+            kept = name in params and allows(distribution, params[name])
             return params[name] if kept else otherwise(distribution)
 
         return self.walk(choose)
@@ -158,10 +159,3 @@ def _nth(d: Any, position: int) -> Any:
     if isinstance(d, CategoricalDistribution):
         return d.choices[position]
     return min(d.low + position * d.step, d.high)
-
-
-def _allows(distribution: BaseDistribution, value: Any) -> bool:
-    try:
-        return distribution._contains(distribution.to_internal_repr(value))
-    except ValueError:
-        return False

@@ -105,16 +105,15 @@ def _space(
             continue
         if isinstance(options[0], CategoricalDistribution):
             del options[1:]
-        fitting = [option for option in options if _holds(option, value)]
+        fitting = [option for option in options if allows(option, value)]
         if not fitting:
             return None
         space[name] = fitting[0]
     return space
 
 
-def _holds(distribution: BaseDistribution, value: Any) -> bool:
+def allows(distribution: BaseDistribution, value: Any) -> bool:
     try:
-        optuna.trial.create_trial(value=0, params={"x": value}, distributions={"x": distribution})
+        return distribution._contains(distribution.to_internal_repr(value))
     except ValueError:
         return False
-    return True

@@ -96,3 +96,12 @@ def test_a_password_in_a_scripts_url_is_not_stored_with_its_source(project):
     with Reader() as store:
         source = store.run("small", 0).source
     assert "['postgresql://me:***@db/a', 'postgresql://me@db:5432/a?password=***&x=1']" in source
+
+
+def test_measuring_stored_models_needs_no_torch(run, tmp_path):
+    run(trials=1)
+    arguments = ("measure", "small", "--target", "cpu", "--db", run.db)
+    process = helpers.start(*arguments, cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    process.communicate()
+    lines = (tmp_path / "stderr").read_text().splitlines()
+    assert process.returncode == 0 and "torch" not in {x.rpartition("|")[2].strip() for x in lines}
