@@ -12,10 +12,12 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+import lowbit_bench as lb
 from lowbit_bench.errors import Infeasible, LowbitError, TargetUnavailable
 from lowbit_bench.export import fhe as export
 from lowbit_bench.graph import reference
 from lowbit_bench.graph.ops import BIPOLAR, Grid
+from lowbit_bench.search import trial
 from lowbit_bench.targets import resolve
 from lowbit_bench.targets.fhe import FHE, client, latency, runs
 from lowbit_bench.targets.fhe.child import Child
@@ -158,3 +160,18 @@ def test_the_export_runs_and_keeps_weights_from_the_client(concrete, tmp_path):
     for bad in (x[2] / 256, x[0, :5], np.full(12, np.nan)):
         with pytest.raises(ValueError, match="raw sample"):
             client.encode(model, bad)
+
+
+@pytest.mark.parametrize(("width", "bits"), [(8, 2), (40, 3)])
+def test_a_trained_model_costs_more_than_its_outline_foretells(width, bits):
+    sweep = lb.Sweep(
+        data=lb.data.checkerboard(),
+        space={},
+        model=lambda p: lb.models.mlp(2, [width] * 2, 2, weight_bits=bits, act_bits=2),
+        recipe=lambda p: lb.recipes.QAT(epochs=5, lr=0.02, fan_in={"dense2": 8}),
+    )
+    target, x = FHE(), sweep.data.val.x
+    least = target.least_costs(trial.outline(sweep, {}), x)
+    (timing,) = target.time(trial.train(sweep, {}, seed=1).artifact, x)
+    assert least["latency_s"] < timing.samples_s[0] < 32 * least["latency_s"]
+    assert least["lookups"] < timing.columns["lookups"] and least["size_bytes"] < timing.size_bytes

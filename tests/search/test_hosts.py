@@ -32,6 +32,7 @@ sweep = lb.Sweep(
     space={"width": [4, 8, 16]},
     model=lambda p: Net(p["width"]),
     recipe=lambda p: lb.recipes.QAT(epochs=1),
+    constraints=["size_bytes < 1MB"],  # so that workers screen each setting
     baseline=False,
 )
 """,
