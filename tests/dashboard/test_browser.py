@@ -1,4 +1,8 @@
-"""The real server, driven by a real browser."""
+"""The real server, driven by a real browser.
+
+While a page is drawn again, an old element can stand beside its successor. Playwright fails at
+once on two matches, but waits if it is given a list of texts, or the first match.
+"""
 
 import http.client
 import re
@@ -47,16 +51,16 @@ def page(context):
 
 def test_from_a_budget_to_c_that_compiles(served, page, tmp_path):
     page.goto(served.url)
-    expect(page.locator(".lb-card b")).to_have_text("Best: trial 3")
+    expect(page.locator(".lb-card b")).to_have_text(["Best: trial 3"])
     page.get_by_label("Max size").fill("20 kB")
     page.keyboard.press("Enter")
-    expect(page.get_by_text("31x smaller, 40x faster, 1.2 points lower")).to_be_visible()
+    expect(page.get_by_text("31x smaller, 40x faster, 1.2 points lower").first).to_be_visible()
     page.reload()  # the URL holds the view
-    expect(page.locator(".lb-card b")).to_have_text("Best: trial 2")
+    expect(page.locator(".lb-card b")).to_have_text(["Best: trial 2"])
 
     # The front's trace is the one with a line. Its third step is trial 6.
     page.locator(".scatterlayer .trace:has(.js-line) .point").nth(2).click(force=True)
-    expect(page.get_by_text("weight_bits=2 act_bits=1")).to_be_visible()
+    expect(page.get_by_text("weight_bits=2 act_bits=1").first).to_be_visible()
     expect(page).to_have_url(re.compile("trial=6"))
     with page.expect_download() as download:
         page.get_by_role("button", name=re.compile(r"\bC$")).click()
@@ -71,13 +75,13 @@ def test_a_running_sweep_updates_and_keeps_the_view(served, page):
         run = store.start_run(info(MARKUP), RUN)
         add(store, run, {MARKUP: MARKUP}, measured(0.90, device=MARKUP), sweep=MARKUP)
         page.goto(f"{served.url}/?max_size=2kB&x=size_bytes")
-        expect(page.locator(".lb-card b")).to_have_text("Best: trial 0")
+        expect(page.locator(".lb-card b")).to_have_text(["Best: trial 0"])
         page.get_by_label("Max latency").fill("still typing")
         add(store, run, {MARKUP: "b"}, measured(0.95, device=MARKUP), sweep=MARKUP)
         add(store, run, {MARKUP: "c"}, measured(0.99, 1e-6, 3000, device=MARKUP), sweep=MARKUP)
         store.start_run(info("newer"), RUN)
-        expect(page.locator(".lb-card b")).to_have_text("Best: trial 1")
-        expect(page.locator(".xtitle")).to_have_text("Size")
+        expect(page.locator(".lb-card b")).to_have_text(["Best: trial 1"])
+        expect(page.locator(".xtitle")).to_have_text(["Size"])
         expect(page.get_by_label("Max latency")).to_have_value("still typing")
         expect(page.locator(".legendtext").first).to_contain_text("<img src=x")
         assert (page.title(), page.locator("img[src=x]").count()) == ("lowbit-bench", 0)
@@ -90,7 +94,7 @@ def test_the_report_draws_with_no_server(served, page, tmp_path):
         (tmp_path / "report.html").write_text(render(store, "demo"), "utf-8")
     page.goto((tmp_path / "report.html").as_uri())
     expect(page.locator(".scatterlayer .trace:has(.js-line) .point").first).to_be_visible()
-    expect(page.get_by_text("<img src=x")).to_be_visible()
+    expect(page.get_by_text("<img src=x").first).to_be_visible()
 
 
 def test_it_listens_on_loopback_only(served):
