@@ -1,6 +1,8 @@
 """Names of a package that load on first use, so that nobody waits for another's libraries."""
 
-from collections.abc import Callable, Mapping
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -11,7 +13,20 @@ def loader(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
     def load(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        module = import_module(f"{package}.{homes[name] or name}")
+        with collector_paused():
+            module = import_module(f"{package}.{homes[name] or name}")
         return getattr(module, name) if homes[name] else module
 
     return load
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For imports, of which a fifth goes into searching for garbage among objects that all stay."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

@@ -1,5 +1,6 @@
 """`lowbit-bench sweep`."""
 
+import gc
 import json
 from typing import Annotated, Any
 
@@ -8,6 +9,7 @@ from typer import Argument, Option
 from lowbit_bench.cli.options import Db
 from lowbit_bench.cli.stopping import resumable
 from lowbit_bench.errors import LowbitError
+from lowbit_bench.lazy import collector_paused
 
 
 def sweep(
@@ -47,9 +49,11 @@ def sweep(
     Example: lowbit-bench sweep mnist_bnn --trials 40
     """
     with resumable():
-        from lowbit_bench.cli.live import live_progress, show_outcome
-        from lowbit_bench.search import run
+        with collector_paused():
+            from lowbit_bench.cli.live import live_progress, show_outcome
+            from lowbit_bench.search import run
 
+            gc.freeze()  # or the exit spends a second on the libraries' objects
         with live_progress() as progress:
             records = run(
                 file,

@@ -95,6 +95,8 @@ def orthonormal(matrix: Tensor) -> Tensor:
 
 def _groups(weights: list[Any], lr: float, weight_decay: float) -> list[dict[str, Any]]:
     trained = [p for p in weights if p.requires_grad]
+    if not weight_decay:  # each group costs a call
+        return [{"params": trained, "lr": lr, "weight_decay": 0.0}]
     return [
         {"params": [p for p in trained if p.ndim > 1], "lr": lr, "weight_decay": weight_decay},
         {"params": [p for p in trained if p.ndim <= 1], "lr": lr, "weight_decay": 0.0},

@@ -11,17 +11,24 @@ from brevitas import nn as qnn
 from brevitas.proxy import ActQuantProxyFromInjector, WeightQuantProxyFromInjector
 from torch import Tensor, nn
 
+from lowbit_bench.models.calibration import InputRange
+
 
 def add(model: nn.Module) -> None:
     for layer in model.modules():
         forward = _FORWARDS.get(type(layer))
         if forward and "forward" not in vars(layer) and _has_one_usual_quantiser(layer):
             vars(layer)["forward"] = MethodType(forward, layer)
+        elif type(layer) is InputRange and layer.calibrated and _changes_nothing(layer):
+            vars(layer)["forward"] = MethodType(_unchanged, layer)
 
 
 def remove(model: nn.Module) -> None:
     for layer in model.modules():
-        if getattr(vars(layer).get("forward"), "__func__", None) in _FORWARDS.values():
+        if getattr(vars(layer).get("forward"), "__func__", None) in (
+            _unchanged,
+            *_FORWARDS.values(),
+        ):
             del vars(layer)["forward"]
 
 
@@ -34,6 +41,15 @@ def _has_one_usual_quantiser(layer: Any) -> bool:
         and not any(proxy._forward_hooks or proxy._forward_pre_hooks for proxy in proxies)
         and not layer.return_quant_tensor
     )
+
+
+def _changes_nothing(layer: InputRange) -> bool:
+    """As for bytes, where it would still cost two passes over each batch."""
+    return bool((layer.scale == 1).all() and (layer.shift == 0).all())
+
+
+def _unchanged(layer: Any, x: Tensor) -> Tensor:
+    return x
 
 
 def _weighted(layer: Any, input: Any) -> Any:

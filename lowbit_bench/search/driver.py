@@ -28,7 +28,7 @@ from lowbit_bench.targets import Target
 
 FAILURES_ALIKE = 3  # this many, before any trial has worked, end the run
 REFUSALS_IN_A_ROW = 100  # end the search for a setting that could keep the constraints
-_LIGHT_WEIGHTS = 1_000_000  # threads slow a smaller dense net down, while the workers start
+_LIGHT_WEIGHTS, _LIGHT_THREADS = 1_000_000, 2  # a smaller dense net has no use for more threads
 _LOOK_AHEAD = 8  # settings to draw in search of one that can start without the teacher
 log = logging.getLogger(__name__)
 
@@ -62,20 +62,23 @@ class Driver:
         self.here = Background(measurer.events)
         measurer.on_measured = self._measured
 
-    def run(self, baseline_threads: int) -> None:
-        """With `baseline_threads`, this process trains the baseline while the workers start."""
+    def run(self, cores: int) -> None:
+        """With `cores`, this process trains the baseline, as it need not wait for workers."""
         try:
             self._resume()
-            if self.baseline_is_due and baseline_threads and self._wants_more():
-                self._start_baseline_here(baseline_threads)
+            if self.baseline_is_due and cores and self._wants_more():
+                self._start_here(cores)
             while self._is_busy() or self._wants_more() or self._repeats():
                 self.screen.dispatch()
                 self.measurer.dispatch()
                 self._start_trials()
-                self.progress.count(self.done, len(self.training), self._time_left())
+                self._show_progress()
                 self.measurer.events.handle()
         finally:
             self.here.close()
+
+    def _show_progress(self) -> None:
+        self.progress.count(self.done, len(self.training), self._time_left())
 
     def _resume(self) -> None:
         trials = self.ledger.settings
@@ -196,13 +199,35 @@ class Driver:
         queued = _Queued(Setting(params, {}), False, old.number if old else None)
         return self._open(queued, baseline=True)
 
-    def _start_baseline_here(self, cores: int) -> None:
-        number = self._open_baseline()
-        corners = self.plan.corners
-        idle = all(self._needs_teacher(setting.params) for setting in corners.settings)
-        heavy = corners.convolves or corners.most_weights > _LIGHT_WEIGHTS
-        task = cpu_threads(cores if idle and heavy else 1)(self._task(number))
-        self.here.submit(task, partial(self._trained, number))
+    def _start_here(self, cores: int) -> None:
+        """If all wait for the teacher, it gets the cores that it can use."""
+        corners, number = self.plan.corners, self._open_baseline()
+        all_wait = all(self._needs_teacher(setting.params) for setting in corners.settings)
+        light = not corners.convolves and corners.most_weights <= _LIGHT_WEIGHTS
+        threads = 1 if not all_wait else min(cores, _LIGHT_THREADS) if light else cores
+        if all_wait and light and threads == cores:
+            # With no core to spare, Ray's start would hold up the first result by a third.
+            self._train_now(number, threads)
+            self._try_smallest_now()
+        else:
+            task = cpu_threads(threads)(self._task(number))
+            self.here.submit(task, partial(self._trained, number))
+
+    def _try_smallest_now(self) -> None:
+        """Any other setting, or a second try, could be one that brings its process down."""
+        if self.ledger.settings or not self._wants_more() or not (queued := self._next()):
+            return
+        if queued.unscreened or queued.setting != self.plan.corners.settings[0]:
+            self.queue.appendleft(queued)
+            return
+        number = self._open(queued)
+        self._train_now(number, self.workers.threads, self.teacher)
+        self.measurer.measure_now(number)
+
+    def _train_now(self, number: int, threads: int, teacher: StoredTeacher | None = None) -> None:
+        self._show_progress()
+        with cpu_threads(threads):
+            self._trained(number, attempt(self._task(number, teacher)))
 
     def _trained(self, number: int, outcome: Outcome | Failure) -> None:
         if isinstance(outcome, Failure):

@@ -2,16 +2,16 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, Kernel, WhiteKernel
 
 from lowbit_bench.search.space import is_number
 from lowbit_bench.sweep import Params
+
+if TYPE_CHECKING:
+    from sklearn.gaussian_process.kernels import Kernel
 
 _LEAST_TO_TUNE = 8  # trials; fewer say nothing of how smooth or noisy a figure is
 _MOST_TO_TUNE = 60
@@ -50,6 +50,10 @@ class Forecast:
         self, x: np.ndarray, y: np.ndarray, new: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The mean and deviation of a trial at each new row."""
+        # Slow to import, and the first trials need no forecast.
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.gaussian_process import GaussianProcessRegressor
+
         if x.shape[1] != self._width:
             self._width, self._tuned_at = x.shape[1], 0
             self._kernel = _first_kernel(self._width)
@@ -64,8 +68,10 @@ class Forecast:
         return process.fit(x, y).predict(new, return_std=True)
 
 
-def _first_kernel(width: int) -> Kernel:
+def _first_kernel(width: int) -> "Kernel":
     """The bounds keep a few trials from making it sure of itself."""
+    from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, WhiteKernel
+
     trend = ConstantKernel(1.0, (0.05, 10)) * DotProduct(1.0, "fixed")
     scales = np.ones(width) if width <= _MOST_SCALES else 1.0
     return (

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from lowbit_bench.search import identity
-from lowbit_bench.search.failures import Failure
+from lowbit_bench.search.failures import Failure, attempt
 from lowbit_bench.search.ledger import Ledger, records_on
 from lowbit_bench.search.measuring import Exam, measure
 from lowbit_bench.search.pools import Events, Pool, Threads
@@ -85,16 +85,26 @@ class Measurer:
         return self.lanes[target.name]
 
     def dispatch(self) -> None:
-        store, name = self.ledger.store, self.ledger.name
         # Boards go first: they work on while an inline task holds this thread.
         for lane in sorted(self.lanes.values(), key=lambda lane: lane.pool is self.workers):
             while lane.waiting and time.monotonic() >= lane.next_try and lane.pool.has_room(True):
                 number, target = lane.waiting.popleft()
-                artifact = store.patiently(partial(store.artifact, name, number))
-                predicted = store.patiently(partial(store.arrays, name, number)).get("predicted")
-                task = partial(measure, self.exam, target, artifact, predicted)
-                lane.running += 1
-                lane.pool.submit(task, partial(self._measured, number, target), timing=True)
+                done = partial(self._measured, number, target)
+                lane.pool.submit(self._begin(number, target), done, timing=True)
+
+    def measure_now(self, number: int) -> None:
+        """Takes those of a trial's measurements in this thread that wait for a worker."""
+        for lane in [lane for lane in self.lanes.values() if lane.pool is self.workers]:
+            for entry in [entry for entry in lane.waiting if entry[0] == number]:
+                lane.waiting.remove(entry)
+                self._measured(*entry, attempt(self._begin(*entry)))
+
+    def _begin(self, number: int, target: Target) -> Callable[[], list[Measurement]]:
+        store, name = self.ledger.store, self.ledger.name
+        artifact = store.patiently(partial(store.artifact, name, number))
+        predicted = store.patiently(partial(store.arrays, name, number)).get("predicted")
+        self.lane(target).running += 1
+        return partial(measure, self.exam, target, artifact, predicted)
 
     def _measured(self, number: int, target: Target, result: list[Measurement] | Failure) -> None:
         lane = self.lane(target)

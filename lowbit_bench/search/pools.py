@@ -45,6 +45,7 @@ class Events:
 
 class Pool(ABC):
     size: int  # how many tasks can run at once
+    threads = 1  # of PyTorch, in each of its processes
 
     @abstractmethod
     def has_room(self, timing: bool = False) -> bool:

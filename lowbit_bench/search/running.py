@@ -15,6 +15,8 @@ import torch
 from lowbit_bench.errors import LowbitError, TargetUnavailable
 from lowbit_bench.recipes.devices import cpu_threads
 from lowbit_bench.search import final_timing, identity, session
+from lowbit_bench.search.cluster.demand import Demand
+from lowbit_bench.search.cluster.pool import RayPool
 from lowbit_bench.search.driver import REFUSALS_IN_A_ROW, Driver
 from lowbit_bench.search.failures import attempt
 from lowbit_bench.search.ledger import Ledger, records_on
@@ -79,7 +81,7 @@ def run(
         measurer = Measurer(ledger, exam, plan.targets_of, pool, events, progress)
         driver = Driver(plan, measurer, run_id, deadline)
         on_local_cpus = workers != 0 and not address and not torch.cuda.is_available()
-        driver.run(baseline_threads=joblib.cpu_count() if on_local_cpus else 0)
+        driver.run(cores=joblib.cpu_count() if on_local_cpus else 0)
         _explain_the_end(driver, progress)
         final_timing.settle(measurer)
         session.require_no_holes(measurer)
@@ -193,8 +195,6 @@ def _pool(
 ) -> Pool:
     if workers == 0:
         return Inline(events)
-    from lowbit_bench.search.cluster import Demand, RayPool
-
     done = sum(trial.state not in ("running", "failed") for trial in ledger.settings)
     unmeasured = sum(
         any(not records_on(trial, target.name) for target in plan.targets)

@@ -9,6 +9,8 @@ from typing import Any
 
 import lowbit_bench
 
+_INSTALLED = {"site-packages", "dist-packages"}
+
 
 def is_users(module_name: str | None) -> bool:
     """Sweep files and notebooks count, though they are no importable modules."""
@@ -24,8 +26,10 @@ def is_users(module_name: str | None) -> bool:
 
 @cache
 def is_users_file(file: str) -> bool:
+    if _INSTALLED & set(Path(file).parts):  # also if it links to an installer's cache
+        return False
     path = Path(file).resolve()
-    if not path.exists() or {"site-packages", "dist-packages"} & set(path.parts):
+    if not path.exists() or _INSTALLED & set(path.parts):
         return False
     return not any(path.is_relative_to(folder) for folder in _library_folders())
 

@@ -7,11 +7,8 @@ import time
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
 
 from lowbit_bench.errors import Unsupported
-from lowbit_bench.export.onnx import to_onnx
-from lowbit_bench.export.onnx_builder import OPSET, onnx_type
 from lowbit_bench.graph.graph import check_inputs
 from lowbit_bench.graph.onnx_model import Artifact, OnnxModel
 from lowbit_bench.records import Timing
@@ -61,6 +58,8 @@ class OnnxRuntime(Target):
 def onnx_bytes(artifact: Artifact) -> bytes:
     if isinstance(artifact, OnnxModel):
         return artifact.data
+    from lowbit_bench.export.onnx import to_onnx  # slow to import, and of no use to a driver
+
     return to_onnx(artifact).SerializeToString()
 
 
@@ -128,6 +127,10 @@ class _Clock:
 
 
 def _idle_session(name: str, batch: np.ndarray) -> ort.InferenceSession:
+    from onnx import TensorProto, helper
+
+    from lowbit_bench.export.onnx_builder import OPSET, onnx_type
+
     shape = ("batch", *batch.shape[1:])  # a fixed shape would be folded into a constant
     graph = helper.make_graph(
         [helper.make_node("Shape", [name], [f"{name}_shape"])],

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from lowbit_bench.errors import LowbitError
-from lowbit_bench.search.cluster import Demand, shipping
-from lowbit_bench.search.cluster.demand import Share
+from lowbit_bench.search.cluster import shipping
+from lowbit_bench.search.cluster.demand import Demand, Share
 from tests.search import helpers
 
 NOTEBOOK = """

@@ -69,6 +69,8 @@ class RayPool(Pool):
         self._stack = ExitStack()
         self._ray: Any = None
         self.size = 1
+        if not address and demand.workers:
+            self.threads = max(1, joblib.cpu_count() // demand.workers)
 
     def has_room(self, timing: bool = False) -> bool:
         if self._ray is None:
@@ -97,7 +99,6 @@ class RayPool(Pool):
         cpus = joblib.cpu_count()  # which heeds taskset and a container's limit
         gpus = 0 if self._address else torch.cuda.device_count()
         local = self._demand.share(cpus, gpus).workers
-        self._threads = 1 if self._address else max(1, cpus // (self._demand.workers or cpus))
         self._stack.enter_context(runtime.connected(self._address, local, gpus))
         self._ray = sys.modules["ray"]
         self._demand.require_gpus(int(self._ray.cluster_resources().get("GPU", 0)))
@@ -142,7 +143,7 @@ class RayPool(Pool):
         """Sends the files that the node lacks, one by one, and then the sweep."""
         if not lacks:
             path = [folder for folder in sys.path if is_users_file(folder)]
-            parts = (self._sources, path, self._data, self._sweep, self._threads)
+            parts = (self._sources, path, self._data, self._sweep, self.threads)
             self._then(member, member.actor.set_up.remote(*parts), self._set_up)
             return
         key, x = lacks[0], mapped.load(lacks[0])

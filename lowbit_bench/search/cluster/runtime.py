@@ -2,6 +2,7 @@
 
 import logging
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -36,6 +37,9 @@ def connected(address: str | None, cpus: int, gpus: int) -> Iterator[None]:
         stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         if not ray.is_initialized():
             stack.enter_context(patch("ray._private.worker.print_to_stdstream", _to_log))
+            for module in ("_raylet", "_private.external_storage"):
+                # A model may be training in this process, and drawing from the shared generator.
+                stack.enter_context(patch(f"ray.{module}.random", random.Random()))
             with _keeping_sigterm():
                 if address:
                     _join(address)
@@ -66,11 +70,13 @@ def loopback_only() -> Iterator[None]:
     Ray's API server runs even with the dashboard and usage statistics off, and asks the cloud
     metadata addresses which cloud it is on. No option turns it off.
     """
-    from ray._private import node, ray_constants
+    from ray._private import node, ray_constants, utils
 
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, _LOCAL))
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        # As if Ray's extras were missing: its agent then serves less, and starts sooner.
+        stack.enter_context(patch.object(utils, "get_dashboard_dependency_error", ImportError))
         for service in ("start_api_server", "start_monitor", "start_log_monitor"):
             stack.enter_context(patch.object(node.Node, service, lambda *args, **kwargs: None))
         yield

@@ -1,5 +1,6 @@
 """The process at the far end: it holds one sweep and its data, and runs tasks on them."""
 
+import gc
 import io
 import sys
 from collections.abc import Mapping, Sequence
@@ -7,21 +8,27 @@ from contextlib import redirect_stderr, redirect_stdout
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
-import ray
-import torch
-from filelock import FileLock
+from lowbit_bench.lazy import collector_paused
 
-from lowbit_bench.data import mapped
-from lowbit_bench.search.cluster import shipping
-from lowbit_bench.search.cluster.watchdog import watched
-from lowbit_bench.search.failures import attempt
-from lowbit_bench.search.trial import hardware
+with collector_paused():
+    import numpy as np
+    import ray
+    import torch
+    from filelock import FileLock
+
+    from lowbit_bench.data import mapped
+    from lowbit_bench.search.cluster import shipping
+    from lowbit_bench.search.cluster.watchdog import watched
+    from lowbit_bench.search.failures import attempt
+    from lowbit_bench.search.trial import hardware
 
 _OUTPUT_KEPT = 20_000  # characters of a task's prints, for the log
 
 
 class Worker:
+    def __init__(self) -> None:
+        gc.freeze()  # the libraries' objects need never be searched for garbage
+
     def greet(self, files: Sequence[str]) -> dict[str, Any]:
         """Where this is, and which of the data set's files it lacks."""
         found = hardware()
