@@ -15,3 +15,9 @@ class Unsupported(Infeasible):
 
 class TargetUnavailable(LowbitError):
     """A device cannot be reached now. The model is kept and can be measured later."""
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """PyTorch's CPU allocator and CUDA's libraries have no exception class of their own."""
+    signs = ("can't allocate memory", "out of memory", "_ALLOC_FAILED")
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)

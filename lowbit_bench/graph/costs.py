@@ -51,5 +51,11 @@ def layer_costs(graph: Graph) -> list[LayerCost]:
     return costs
 
 
+def total_costs(layers: list[LayerCost]) -> dict[str, int]:
+    """Nothing for a model without weighted layers."""
+    names = ("macs", "bit_ops") if layers else ()
+    return {name: sum(getattr(layer, name) for layer in layers) for name in names}
+
+
 def _bits(grid: Grid | None) -> int:
     return grid.bits if grid else 32

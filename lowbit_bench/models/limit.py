@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from lowbit_bench.errors import Infeasible
+from lowbit_bench.errors import Infeasible, is_out_of_memory
 
 MAX_WEIGHTS = 200_000_000  # in float32, about what a database can hold in one value
 
@@ -34,7 +34,7 @@ def size_limit() -> Iterator[None]:
     try:
         with register_module_parameter_registration_hook(count):
             yield
-    except RuntimeError as error:  # the allocator has no exception class of its own
-        if "can't allocate memory" not in str(error):
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
             raise
         raise TooLarge("The model's weights do not fit in memory.") from None

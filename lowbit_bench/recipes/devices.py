@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from lowbit_bench.errors import Infeasible
+from lowbit_bench.errors import Infeasible, is_out_of_memory
 
 _MIN_WEIGHTS_FOR_BF16 = 30_000  # in smaller dense nets, a CPU's casts cost more than they save
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
@@ -96,19 +96,12 @@ def running_on(model: nn.Module, device: torch.device) -> Iterator[None]:
         with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
             model.to(device)
             yield
-    except (torch.OutOfMemoryError, MemoryError) as error:
-        raise _out_of_memory(device) from error
-    except RuntimeError as error:
-        # The CPU's allocator and CUDA's libraries have no exception class of their own.
-        signs = ("can't allocate memory", "out of memory", "_ALLOC_FAILED")
-        if any(sign in str(error) for sign in signs):
-            raise _out_of_memory(device) from error
-        raise
+    except (RuntimeError, MemoryError) as error:
+        if not (isinstance(error, torch.OutOfMemoryError) or is_out_of_memory(error)):
+            raise
+        advice = "Try a smaller model or batch_size."
+        raise Infeasible(f"Out of memory on {device}. {advice}") from error
     finally:
         model.to(home)
         if home != device:
             torch.cuda.empty_cache()  # other trials may share this GPU
-
-
-def _out_of_memory(device: torch.device) -> Infeasible:
-    return Infeasible(f"Out of memory on {device}. Try a smaller model or batch_size.")

@@ -15,6 +15,7 @@ from lowbit_bench.models.calibration import InputRange
 
 
 def add(model: nn.Module) -> None:
+    remove(model)  # the model may have changed since the last call
     for layer in model.modules():
         forward = _FORWARDS.get(type(layer))
         if forward and "forward" not in vars(layer) and _has_one_usual_quantiser(layer):

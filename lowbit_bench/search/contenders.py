@@ -31,7 +31,7 @@ def contenders(
     costs, hopes = _costs(rows, objectives), _costs(fast, objectives)
     measured = np.isfinite(costs).all(axis=1)
     safe = costs[certain & measured]
-    front = safe[unbeaten(safe)]
+    front = np.unique(safe[unbeaten(safe)], axis=0)
     beaten = np.array([((front <= h).all(1) & (front < h).any(1)).any() for h in hopes])
     return np.flatnonzero(possible & measured & (~certain | ~beaten)).tolist()
 

@@ -5,9 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from lowbit_bench import units
 from lowbit_bench.store import Store
-from lowbit_bench.store.goals import Constraint
+from lowbit_bench.store.goals import Constraint, breaches
 from lowbit_bench.store.values import Measurement, Outcome, SweepInfo, Trial, columns
 
 
@@ -62,13 +61,8 @@ class Ledger:
         records = records_on(trial, self.info.targets[0])
         if trial.baseline or not records or trial.state == "stopped":
             return trial
-        found = columns(trial, records[0])
-        broken = [
-            f"{c.name} is {units.show(c.name, found[c.name])}, which breaks {c}."
-            for c in self.constraints
-            if found.get(c.name) is not None and not c.holds(found[c.name])
-        ]
-        reason = records[0].reason or " ".join(broken) or None
+        broken = breaches(self.constraints, columns(trial, records[0]), "is")
+        reason = records[0].reason or broken or None
         return self.set_state(trial, "infeasible" if reason else "complete", reason)
 
     def as_steering(self, trial: Trial) -> Trial:

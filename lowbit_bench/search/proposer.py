@@ -4,7 +4,7 @@ import random
 from collections import deque
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import optuna
 from optuna.distributions import distribution_to_json
@@ -40,6 +40,8 @@ class Proposer:
         self._refused: deque[tuple[Setting, Mapping[str, float]]] = deque(maxlen=HISTORY // 2)
         self._study: optuna.Study | None = None
         self._device, self._asked = ledger.device, 0
+        # An ended trial's figures stay as they are on a device, and take long to work out.
+        self._figures = cache(lambda number, device: ledger.figures(ledger.trials[number]))
 
     def propose(self) -> Setting | None:
         """A setting that has not been tried, or None if the space is used up."""
@@ -113,14 +115,14 @@ class Proposer:
 
     def _history(self) -> list[Trial]:
         ledger = self._ledger
-        trials = [ledger.as_steering(t) for t in ledger.settings if key(t.params) not in self._open]
+        trials = [trial for trial in ledger.settings if key(trial.params) not in self._open]
         if len(trials) > HISTORY and self._bounded:
-            rows = [ledger.figures(trial) for trial in trials]
+            rows = [self._figures(trial.number, ledger.device) for trial in trials]
             front = contenders(rows, [0.0] * len(rows), ledger.info.objectives, ledger.constraints)
             kept = set(self._rng.sample(front, min(len(front), HISTORY // 2)))
             others = [position for position in range(len(trials)) if position not in kept]
             trials = [trials[i] for i in sorted([*kept, *others[len(kept) - HISTORY :]])]
-        replayed = ((trial, self._space.replay(trial.params)) for trial in trials)
+        replayed = ((ledger.as_steering(t), self._space.replay(t.params)) for t in trials)
         return [replace(t, distributions=as_json(setting)) for t, setting in replayed if setting]
 
 

@@ -5,14 +5,14 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from lowbit_bench import units
-from lowbit_bench.graph import Graph, layer_costs
+from lowbit_bench.graph import Graph, layer_costs, total_costs
 from lowbit_bench.search.failures import Failure
 from lowbit_bench.search.measurer import Measurer
 from lowbit_bench.search.measuring import Exam
 from lowbit_bench.search.plan import Plan
 from lowbit_bench.search.space import Setting, key
 from lowbit_bench.search.trial import outline
+from lowbit_bench.store.goals import breaches
 from lowbit_bench.targets import Target
 
 Figures = dict[str, float]
@@ -65,14 +65,9 @@ class Screen:
     def _judge(self, setting: Setting, least: Figures | Failure) -> None:
         self.running -= 1
         least = {} if isinstance(least, Failure) else least
-        broken = [
-            f"{c.name} would be at least {units.show(c.name, least[c.name])}, which breaks {c}."
-            for c in self._limits
-            if c.name in least and not c.holds(least[c.name])
-        ]
-        if broken:
+        if broken := breaches(self._limits, least, "would be at least"):
             self.refused, self.refused_in_a_row = self.refused + 1, self.refused_in_a_row + 1
-            self._measurer.progress.skipped(setting.params, " ".join(broken))
+            self._measurer.progress.skipped(setting.params, broken)
             self._on_refused(setting, least)
         else:
             self.refused_in_a_row = 0
@@ -81,6 +76,4 @@ class Screen:
 
 def _least(exam: Exam, target: Target, graph: Graph) -> Figures:
     target.show(exam.val.x)
-    layers = layer_costs(graph)
-    counts = {name: sum(getattr(layer, name) for layer in layers) for name in ("macs", "bit_ops")}
-    return counts | target.least_costs(graph, exam.val.x)
+    return total_costs(layer_costs(graph)) | target.least_costs(graph, exam.val.x)

@@ -2,6 +2,7 @@
 
 import operator
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -46,3 +47,12 @@ class Constraint:
 
     def __str__(self) -> str:
         return f"{self.name} {self.comparison} {units.show(self.name, self.bound)}"
+
+
+def breaches(constraints: Iterable[Constraint], figures: Mapping[str, Any], verb: str) -> str:
+    """A sentence for each constraint that the figures break. A missing figure breaks none."""
+    return " ".join(
+        f"{c.name} {verb} {units.show(c.name, figures[c.name])}, which breaks {c}."
+        for c in constraints
+        if figures.get(c.name) is not None and not c.holds(figures[c.name])
+    )

@@ -16,7 +16,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from lowbit_bench.data.dataset import Split
 from lowbit_bench.errors import LowbitError
-from lowbit_bench.graph import Graph, layer_costs, pack
+from lowbit_bench.graph import Graph, layer_costs, pack, total_costs
 from lowbit_bench.store import engines, locks
 from lowbit_bench.store.reader import HAS_ARTIFACT, Reader
 from lowbit_bench.store.tables import blobs, files, measurements, runs, sweeps, trials
@@ -236,11 +236,12 @@ def _add_child(connection: Connection, parent: Row[Any]) -> int:
 
 def _trial_row(outcome: Outcome) -> dict[str, Any]:
     layers = layer_costs(outcome.artifact) if isinstance(outcome.artifact, Graph) else []
+    totals = total_costs(layers)
     return _state(outcome.state, outcome.reason) | {
         "finished_at": _now(),
         "trained_accuracy": _number(outcome.trained_accuracy),
-        "macs": sum(layer.macs for layer in layers) or None,
-        "bit_ops": sum(layer.bit_ops for layer in layers) or None,
+        "macs": totals.get("macs"),
+        "bit_ops": totals.get("bit_ops"),
         "hardware": outcome.hardware,
         "notes": outcome.notes,
         "layers": layers,

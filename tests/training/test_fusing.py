@@ -4,6 +4,7 @@ from brevitas import nn as qnn
 from brevitas import quant
 
 import lowbit_bench as lb
+from lowbit_bench.models.calibration import InputRange
 from lowbit_bench.models.masks import clone
 from lowbit_bench.recipes import shortcuts, weights_bytes
 from lowbit_bench.recipes.fusing import fuse, unfuse
@@ -108,3 +109,13 @@ def test_a_hook_on_a_quantiser_is_not_passed_by():
     fuse(layer)
     layer(torch.ones(2, 24))
     assert seen == [True]
+
+
+def test_an_input_range_is_passed_by_only_while_it_changes_nothing():
+    layer, x = InputRange(), torch.tensor([[0.0, 0.2, 1.0]])  # bytes, divided by 255
+    layer(x)
+    fuse(layer)
+    assert layer(x) is x
+    layer.shift.fill_(1)
+    fuse(layer)
+    assert torch.equal(layer(x), x + 1)
