@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import chdir, redirect_stderr
+from contextlib import chdir, contextmanager, redirect_stderr
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,8 +30,11 @@ from lowbit_bench import export, report
 from lowbit_bench.analysis import formats
 from lowbit_bench.paths import cache_dir
 from lowbit_bench.store import Reader, Store
+from tests.servers import browser
+from tests.servers.sshd import Network
 
-Case = tuple[str, Callable[[], Any], str | None]  # a name, the call, and the command if any
+Call = Callable[[], Any]
+Case = tuple[str, Call | None, str | Call | None]  # a name, then the ways that the feature has
 
 
 def loaders(scale: int) -> Iterator[Case]:
@@ -71,9 +74,23 @@ def models(scale: int) -> Iterator[Case]:
     for target in ("onnxruntime", "qemu:aarch64", "fhe"):
         call = partial(lb.measure, "mlp", [target])
         yield f"measure, {target}", call, f"measure mlp --target {target}"
+    with board() as url:
+        yield "measure, ssh", partial(lb.measure, "mlp", [url]), f"measure mlp --target {url}"
     for format in ("c", "onnx", "qonnx", "torch", "fhe"):
         command = f"export mlp 1 --format {format} -o {format}"
         yield f"export, {format}", partial(exported, format), command
+
+
+@contextmanager
+def board() -> Iterator[str]:
+    """This machine, through OpenSSH on loopback."""
+    network = Network(Path(tempfile.mkdtemp(dir=Path.cwd())))
+    server = network.start()
+    try:
+        with patch.dict(os.environ, PATH=f"{network.folder / 'bin'}:{os.environ['PATH']}"):
+            yield server.url
+    finally:
+        server.kill()
 
 
 def records(scale: int) -> Iterator[Case]:
@@ -85,6 +102,11 @@ def records(scale: int) -> Iterator[Case]:
         with Store() as store:
             store.remove("big")
 
+    def first_chart() -> None:
+        with browser.dashboard(Path("command.db").absolute()) as (_, url):
+            page.goto(url)
+            page.wait_for_selector(".js-plotly-plot .js-line", state="attached")
+
     for interface in ("python", "command"):
         shutil.copy(queries.database(1000 * scale), f"{interface}.db")
     yield "results", partial(lb.results, "big"), "results big"
@@ -93,10 +115,13 @@ def records(scale: int) -> Iterator[Case]:
     yield "best", partial(lb.best, "big", max_size="20kB"), "best big --max-size 20kB"
     yield "to_optuna", partial(lb.to_optuna, "big"), None
     yield "report", render, "report big"
+    with browser.chromium() as chromium:
+        page = chromium.new_page()
+        yield "dashboard, to the first chart", None, first_chart
     yield "remove", remove, "remove big --yes"
 
 
-def seconds(interface: str, call: Callable[[], Any]) -> float:
+def seconds(interface: str, call: Call) -> float:
     """Each interface has its own database and cache, so that neither does the other's work."""
     cache = Path(f"{interface}-cache").absolute()
     if not cache.exists():
@@ -129,9 +154,9 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder, chdir(folder):
                 for name, call, words in parts[part](scale):
                     python, commands = times.setdefault(name, [[], []])
-                    python.append(f"{seconds('python', call):.2f}")
-                    run = partial(command, words or "")
-                    commands.append(f"{seconds('command', run):.2f}" if words else "")
+                    run = partial(command, words) if isinstance(words, str) else words
+                    python.append(f"{seconds('python', call):.2f}" if call else "")
+                    commands.append(f"{seconds('command', run):.2f}" if run else "")
         for name, (python, commands) in times.items():
             print("|", " | ".join([name, *python, *commands]), "|", flush=True)
 

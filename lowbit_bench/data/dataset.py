@@ -74,5 +74,5 @@ class Dataset:
             # A blocking copy would make a GPU finish all its work first, at every batch.
             return tensor if x.is_cpu else tensor.to(x.device, non_blocking=True)
 
-        x = x.to(torch.float32, copy=True)
-        return (x.sub_(channels(self.mean)) if self.mean.any() else x).div_(channels(self.std))
+        x = x.float()
+        return (x - channels(self.mean) if self.mean.any() else x) / channels(self.std)

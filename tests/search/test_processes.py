@@ -105,7 +105,8 @@ def test_a_paused_worker_and_a_trial_that_kills_its_workers_hold_up_no_other(pla
 @pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 0), (signal.SIGTERM, 2)])
 def test_a_signal_stops_everything_and_says_how_to_resume(place, number, workers):
     (place.signs / "hold-here").touch()
-    driver = place.sweep("--workers", workers)
+    # A shell's background jobs ignore SIGINT, and would hand that down.
+    driver = place.sweep("--workers", workers, prefix=["env", "--default-signal=INT"])
     wait_for(lambda: place.fits("2-*" if workers else "0-*"), driver)
     everyone = family(driver)
     driver.send_signal(number)
