@@ -15,13 +15,8 @@ from lowbit_bench.models.masks import adopt_masks, weighted_layers, zero_masked_
 from lowbit_bench.recipes.base import Job
 from lowbit_bench.recipes.batches import Batch, Feed
 from lowbit_bench.recipes.calibrate import calibrate_ranges, refresh_batch_norm
-from lowbit_bench.recipes.devices import (
-    keep_freed_memory,
-    prefer_channels_last,
-    running_on,
-    set_layout,
-    training_dtype,
-)
+from lowbit_bench.recipes.convolutions import prefer_channels_last, set_layout
+from lowbit_bench.recipes.devices import keep_freed_memory, running_on, training_dtype
 from lowbit_bench.recipes.evaluation import scores
 from lowbit_bench.recipes.fusing import fuse, unfuse
 from lowbit_bench.recipes.optimizers import warm_cosine
@@ -75,10 +70,10 @@ class Loop:
         # Small sets get small batches, or an epoch would be too few steps to learn from.
         self.batch_size = batch_size or min(256, max(16, len(self.train) // 64))
         self.steps = epochs * self.train.steps(self.batch_size)
-        self.dtype = training_dtype(model, job.device)
-        self.scaler = torch.amp.GradScaler(job.device.type, enabled=self.dtype == torch.float16)
         self.example = next(self.train.in_order()).x[:2]
         calibrate_ranges(model.train(), self.train)
+        self.dtype = training_dtype(model, self.example)
+        self.scaler = torch.amp.GradScaler(job.device.type, enabled=self.dtype == torch.float16)
         self.restart_optimizer()
 
     def restart_optimizer(self) -> None:

@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from lowbit_bench.models.masks import weighted_layers
-from lowbit_bench.recipes.devices import has_convolutions
+from lowbit_bench.recipes.convolutions import has_convolutions
 
 _BETAS = (0.9, 0.99)
 _WARM_UP = 0.05  # share of the steps

@@ -8,7 +8,7 @@ from typing import Any
 from optuna.distributions import BaseDistribution
 from torch import nn
 
-from lowbit_bench.recipes.devices import has_convolutions
+from lowbit_bench.recipes.convolutions import has_convolutions
 from lowbit_bench.search.failures import Failure, attempt
 from lowbit_bench.search.space import Setting, Space, extremes, key, middle, usual
 from lowbit_bench.search.trial import build

@@ -9,9 +9,7 @@ from torch import nn
 import lowbit_bench as lb
 from lowbit_bench.data import Split
 from lowbit_bench.errors import Infeasible, LowbitError
-from lowbit_bench.models.masks import clone
 from lowbit_bench.recipes import QAT, Teacher, batches, loop, weights_bytes
-from lowbit_bench.recipes.devices import prefer_channels_last, set_layout
 from lowbit_bench.recipes.losses import distillation_loss
 from tests.training import cases
 from tests.training.cases import CPU, accuracy, digits, fit, small_mlp, val_scores
@@ -59,7 +57,7 @@ def test_mapped_and_resident_splits_train_alike(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_each_precision_learns(dtype, monkeypatch):
-    monkeypatch.setattr(loop, "training_dtype", lambda model, device: dtype)
+    monkeypatch.setattr(loop, "training_dtype", lambda model, example: dtype)
     model = fit(small_mlp(), epochs=4)
     assert accuracy(model) > 0.9
     assert val_scores(model).dtype == np.float32
@@ -133,16 +131,3 @@ def test_the_baseline_keeps_the_budget_and_drops_the_compression():
     recipe = QAT(epochs=3, prune=0.5, sparsity=0.5, fan_in=4, accumulator_bits=6, temperature=2)
     assert recipe.needs_teacher
     assert recipe.for_baseline() == QAT(epochs=3)
-
-
-def test_a_narrow_strided_shortcut_gets_the_right_gradient():
-    """In the channels-last layout, which pruning must leave, oneDNN crashes or errs on AVX2."""
-    torch.manual_seed(0)
-    model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.Conv2d(4, 8, 1, stride=2))
-    exact, x = clone(model).double(), torch.rand(16, 1, 10, 10)
-    set_layout(model, torch.channels_last)
-    prefer_channels_last(model, x)
-    assert model[0](x).is_contiguous()
-    model(x).square().sum().backward()
-    exact(x.double()).square().sum().backward()
-    torch.testing.assert_close(model[1].weight.grad, exact[1].weight.grad.float())

@@ -24,7 +24,8 @@ class Judge:
 
     def __init__(self, unpruned: nn.Module, job: Job, held: Split) -> None:
         self.data, self.device = job.data, job.device
-        self.bfloat16 = training_dtype(unpruned, job.device) == torch.bfloat16
+        example = self.data.normalize(torch.tensor(held.x[:2], device=self.device))
+        self.bfloat16 = training_dtype(unpruned, example) == torch.bfloat16
         self.batch_size = size = min(len(held), 512, max(4, _BATCH_VALUES // held.x[0].size))
         rows = [slice(start, start + size) for start in range(0, len(held) - size + 1, size)]
         batches = [Split(held.x[some], held.y[some]) for some in rows[:_MOST_BATCHES]]
