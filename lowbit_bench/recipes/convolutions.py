@@ -40,7 +40,7 @@ class _Watch(TorchFunctionMode):
         if func in (Tensor.view, Tensor.view_as) and args[0].ndim == 4:
             # A new shape needs the usual layout. Autograd itself makes views of the same shape.
             self.channels_last &= result.shape == args[0].shape
-        elif func in (torch.conv1d, torch.conv2d) and result.is_cpu:
+        elif func in (torch.conv1d, torch.conv2d) and result.device.type == "cpu":
             self._convolved(result, *args, **kwargs or {})
         return result
 

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from brevitas import nn as qnn
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from torch import nn
@@ -57,3 +58,12 @@ def test_only_a_model_that_runs_out_of_columns_is_slowed(side, quick):
     assert allow_bfloat16(model, x) == quick
     assert model.conv2.weight.is_contiguous(memory_format=torch.channels_last) == quick
     assert model.training
+
+
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_convolutions_of_brevitas_tensors_are_seen(dilation):
+    model = nn.Sequential(
+        qnn.QuantIdentity(return_quant_tensor=True),
+        qnn.QuantConv2d(3, 4, 3, dilation=dilation, bias=False, return_quant_tensor=True),
+    )
+    assert allow_bfloat16(model, torch.rand(2, 3, 8, 8)) == (dilation == 1)
