@@ -10,6 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+# A grey image and a flattened map keep the usual layout, and mixing the two slows the convolutions
+# at both ends. Channels-last pays only if there are others between them.
+_ENDS = 2
+
 
 def has_convolutions(model: nn.Module) -> bool:
     return any(isinstance(layer, nn.Conv1d | nn.Conv2d) for layer in model.modules())
@@ -21,9 +25,9 @@ def allow_bfloat16(model: nn.Module, example: Tensor) -> bool:
 
 def prefer_channels_last(model: nn.Module, example: Tensor) -> None:
     """Convolutions train faster in that layout."""
-    if has_convolutions(model):
-        safe = _watched(model, example).channels_last
-        set_layout(model, torch.channels_last if safe else torch.contiguous_format)
+    deep = sum(isinstance(layer, nn.Conv2d) for layer in model.modules()) > _ENDS
+    quicker = deep and _watched(model, example).channels_last
+    set_layout(model, torch.channels_last if quicker else torch.contiguous_format)
 
 
 def set_layout(model: nn.Module, layout: torch.memory_format) -> None:

@@ -1,5 +1,7 @@
 """The precision and layout that training picks, against float64, where oneDNN has faults."""
 
+from unittest.mock import patch
+
 import pytest
 import torch
 from brevitas import nn as qnn
@@ -9,6 +11,7 @@ from torch import nn
 
 import lowbit_bench as lb
 from lowbit_bench.models.masks import clone
+from lowbit_bench.recipes import convolutions
 from lowbit_bench.recipes.convolutions import allow_bfloat16, prefer_channels_last, set_layout
 from lowbit_bench.recipes.devices import training_dtype
 
@@ -45,7 +48,8 @@ def test_outputs_and_gradients_are_right(inputs, size, kernel, stride, padding, 
     layer = nn.Conv2d(inputs, 8, kernel, stride, padding, dilation)
     exact, x = clone(layer).double(), torch.randn(16, inputs, *size)
     set_layout(layer, torch.channels_last)  # as before pruning, after which it may have to leave
-    prefer_channels_last(layer, x)
+    with patch.object(convolutions, "_ENDS", 0):
+        prefer_channels_last(layer, x)
     found = step(layer, x, training_dtype(layer, x))
     for ours, right in zip(found, step(exact, x.double(), torch.float64), strict=True):
         assert (ours - right).abs().max() <= 0.03 * right.abs().max()
@@ -58,6 +62,13 @@ def test_only_a_model_that_runs_out_of_columns_is_slowed(side, quick):
     assert allow_bfloat16(model, x) == quick
     assert model.conv2.weight.is_contiguous(memory_format=torch.channels_last) == quick
     assert model.training
+
+
+@pytest.mark.parametrize("depth", [2, 3])
+def test_a_shallow_model_keeps_the_usual_layout(depth):
+    model = nn.Sequential(*(nn.Conv2d(4, 4, 3) for _ in range(depth)))
+    prefer_channels_last(model, torch.rand(2, 4, 8, 8))
+    assert model[1].weight.is_contiguous() == (depth == 2)
 
 
 @pytest.mark.parametrize("dilation", [1, 2])
