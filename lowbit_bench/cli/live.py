@@ -39,8 +39,8 @@ class LiveProgress(Progress):
         super().measured(trial, target)
         self._stale = True
 
-    def count(self, done: int, running: int, left_s: float | None) -> None:
-        super().count(done, running, left_s)
+    def count(self, done: int, total: int, running: int, left_s: float | None) -> None:
+        super().count(done, total, running, left_s)
         if not err.is_terminal or not self.ledger:
             return
         if self._stale and (start := time.monotonic()) >= self._next_redraw:
@@ -48,7 +48,6 @@ class LiveProgress(Progress):
             self._front = front_table(records, self.ledger.info.targets, limit=_LIVE_ROWS)
             self._stale = False
             self._next_redraw = start + min(10, (time.monotonic() - start) / _REDRAW_SHARE)
-        total = self.ledger.info.trials
         left = f", about {duration(left_s)} left" if left_s else ""
         status = Table.grid(padding=(0, 1))
         status.add_row(

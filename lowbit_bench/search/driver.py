@@ -20,7 +20,7 @@ from lowbit_bench.search.plan import Plan
 from lowbit_bench.search.pools import Background
 from lowbit_bench.search.proposer import Proposer, as_json
 from lowbit_bench.search.screening import Figures, Screen
-from lowbit_bench.search.space import Setting
+from lowbit_bench.search.space import Setting, Space
 from lowbit_bench.search.trial import StoredTeacher, as_variant, recipe_for, seed_for, train
 from lowbit_bench.store.values import REPEAT, Outcome, Trial, columns
 from lowbit_bench.sweep import Params
@@ -52,6 +52,7 @@ class Driver:
         self.queue: deque[_Queued] = deque()
         self.training: dict[int, float] = {}  # trial -> when it started
         self.unproposed = self.sweep.trials - len(self.ledger.settings)
+        self.total = int(min(self.sweep.trials, Space(self.sweep).size()))
         self.done = sum(trial.state != "running" for trial in self.ledger.settings)
         self.durations: deque[float] = deque(maxlen=50)
         self.failures: list[Trial] = []
@@ -78,7 +79,9 @@ class Driver:
             self.here.close()
 
     def _show_progress(self) -> None:
-        self.progress.count(self.done, len(self.training), self._time_left())
+        self.progress.count(
+            self.done, max(self.done, self.total), len(self.training), self._time_left()
+        )
 
     def _resume(self) -> None:
         trials = self.ledger.settings
@@ -297,7 +300,8 @@ class Driver:
         if not self.durations:
             return None
         usual, now = sum(self.durations) / len(self.durations), time.monotonic()
-        waiting = len(self.queue) + (0 if self.used_up else max(0, self.unproposed))
+        beyond_space = self.sweep.trials - self.total
+        waiting = len(self.queue) + (0 if self.used_up else max(0, self.unproposed - beyond_space))
         running = [max(0.0, usual - (now - start)) for start in self.training.values()]
         whole = (waiting * usual + sum(running)) / self.workers.size
         return min(whole, max(0.0, self.deadline - now) + usual)

@@ -24,7 +24,7 @@ class Progress:
         """The sweep is open; `ledger` follows it from here on."""
         self.ledger = ledger
 
-    def count(self, done: int, running: int, left_s: float | None) -> None:
+    def count(self, done: int, total: int, running: int, left_s: float | None) -> None:
         """Called several times a second while trials run."""
         self.left_s = left_s
 

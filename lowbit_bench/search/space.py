@@ -44,6 +44,12 @@ class Space:
     def __init__(self, sweep: Sweep) -> None:
         self._space = sweep.space
 
+    def size(self) -> float:
+        """How many settings it has. Infinite if a range is continuous, or only code can tell."""
+        if not isinstance(self._space, Mapping):
+            return math.inf
+        return math.prod(_count(each) or math.inf for each in self._space.values())
+
     def suggest(self, trial: BaseTrial) -> Setting:
         if isinstance(self._space, Mapping):
             derived = {name: _suggest(trial, name, d) for name, d in self._space.items()}

@@ -13,6 +13,7 @@ import lowbit_bench as lb
 from lowbit_bench.errors import Infeasible, LowbitError
 from lowbit_bench.recipes import Recipe, Trained
 from lowbit_bench.search import proposer
+from lowbit_bench.search.progress import Progress
 from lowbit_bench.search.trial import seed_for, train
 from lowbit_bench.store import Reader, Store
 from tests.search import helpers
@@ -53,6 +54,18 @@ def test_a_resume_trains_nothing_twice_and_a_finite_space_ends(run):
     records = run(trials=100)
     assert settings(records) == [(width, spare) for width in (2, 4, 8, 16) for spare in (0, 1)]
     assert len(fits.items) == 1 + 8 and records["baseline"].sum() == 1
+
+
+def test_progress_counts_to_the_end_of_a_finite_space(run):
+    seen = []
+
+    class Counting(Progress):
+        def count(self, done, total, running, left_s):
+            seen.append((done, total, left_s))
+
+    lb.run(helpers.sweep(trials=10**5), db=run.db, workers=0, progress=Counting())
+    assert {total for _, total, _ in seen} == {8}
+    assert {left_s for done, _, left_s in seen if done == 8} == {0}
 
 
 def test_new_choices_targets_and_metrics_extend_a_sweep(run):
