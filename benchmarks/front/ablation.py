@@ -1,4 +1,4 @@
-"""What each default adds to the front: our side of `benchmarks.front`, with one thing left out.
+"""What each default of the search adds to the front: our side, with one thing left out.
 
 python -m benchmarks.front.ablation [mnist] [cifar] [--variants default tpe ...] [--seconds 60]
 """

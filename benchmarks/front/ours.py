@@ -4,12 +4,7 @@ import json
 import sys
 import tempfile
 from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import partial
 from unittest.mock import patch
-
-import torch
-from torch import nn
 
 import lowbit_bench as lb
 from benchmarks.front.problems import EPOCHS, PROBLEMS
@@ -22,23 +17,8 @@ VARIANTS = {  # what each leaves out
     "tpe": "Our sampler, for TPE",
     "no-corners": "The cheap first corners",
     "plain": "Our way to train",
-    "float32": "bfloat16",
-    "stock": "Our layers, for stock ones",
-    "unfused": "Our layers, and the fusing of stock ones",
 }
 OBJECTIVES = ["accuracy", "size_bytes"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Without(lb.recipes.QAT):
-    """Patches the loop where it runs, which is in a worker."""
-
-    variant: str
-
-    def fit(self, model: nn.Module, job: lb.recipes.Job) -> lb.recipes.Trained:
-        name = {"float32": "training_dtype", "unfused": "fuse"}[self.variant]
-        with patch(f"lowbit_bench.recipes.loop.{name}", lambda *_: torch.float32):
-            return lb.recipes.QAT.fit(self, model, job)
 
 
 class Announce(Progress):
@@ -51,14 +31,12 @@ class Announce(Progress):
 
 
 def main(name: str, seed: int, variant: str) -> None:
-    problem, recipe = PROBLEMS[name], partial(lb.recipes.QAT, plain=variant == "plain")
-    if variant in ("float32", "unfused"):
-        recipe = partial(Without, variant=variant)
+    problem = PROBLEMS[name]
     sweep = lb.Sweep(
         data=problem.data(),
         space=problem.space,
-        model=problem.stock if variant in ("stock", "unfused") else problem.ours,
-        recipe=lambda p: recipe(epochs=EPOCHS, lr=p["lr"]),
+        model=problem.ours,
+        recipe=lambda p: lb.recipes.QAT(epochs=EPOCHS, lr=p["lr"], plain=variant == "plain"),
         objectives=OBJECTIVES,
         # A sampler that the user gives gets no corners.
         sampler=FrontSampler(OBJECTIVES, seed) if variant == "no-corners" else None,
