@@ -3,8 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from functools import cache
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -57,10 +56,7 @@ def running_on(model: nn.Module, device: torch.device) -> Iterator[None]:
     """Holds the model on `device` for a while, with repeatable convolutions in true float32."""
     home = next(model.parameters(), torch.empty(0)).device
     try:
-        with (
-            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
-            _on_own_stream() if device.type == "cuda" else nullcontext(),
-        ):
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
             model.to(device)
             yield
     except (RuntimeError, MemoryError) as error:
@@ -72,19 +68,3 @@ def running_on(model: nn.Module, device: torch.device) -> Iterator[None]:
         model.to(home)
         if home != device:
             torch.cuda.empty_cache()  # other trials may share this GPU
-
-
-@contextmanager
-def _on_own_stream() -> Iterator[None]:
-    """The default stream cannot be captured, and autograd remembers where each step ran."""
-    torch.cuda.synchronize()
-    try:
-        with torch.cuda.stream(_stream(torch.cuda.current_device())):
-            yield
-    finally:
-        torch.cuda.synchronize()
-
-
-@cache
-def _stream(gpu: int) -> torch.cuda.Stream:
-    return torch.cuda.Stream(gpu)

@@ -104,7 +104,7 @@ class _Signs(ClampedBinaryQuant):
         return {end.dtype: end.nextafter(end + math.inf).item() for end in ends}
 
     def forward(self, x: Tensor) -> Quantized:
-        scale = self.scaling_impl(x, x.new_ones(1))  # Brevitas's default is made on the CPU
+        scale = self.scaling_impl(x)
         if type(self.tensor_clamp_impl) is TensorClamp:
             signs = SignWithin.apply(x, self.constants[x.dtype])
         else:  # the weights' clamp, which acts on the latent weights themselves

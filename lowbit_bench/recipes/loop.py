@@ -20,14 +20,12 @@ from lowbit_bench.recipes.devices import keep_freed_memory, running_on, training
 from lowbit_bench.recipes.evaluation import scores
 from lowbit_bench.recipes.fusing import fuse, unfuse
 from lowbit_bench.recipes.optimizers import warm_cosine
-from lowbit_bench.recipes.replay import Replayed, is_known
 from lowbit_bench.records import Epoch
 
 Objective = Callable[[nn.Module, Batch], Tensor]
 MakeOptimizer = Callable[[nn.Module], torch.optim.Optimizer]
 
 _MAX_CONFUSION_CLASSES = 100
-_LEAST_REPLAYED_STEPS = 20  # fewer do not pay for capturing
 
 
 @contextmanager
@@ -63,13 +61,8 @@ class Loop:
         batch_size: int | None = None,
         schedule: Callable[[float], float] = warm_cosine,
         judged: Callable[[nn.Module], nn.Module] = lambda model: model,
-        steady: bool = False,
     ) -> None:
-        """`judged` gives the classifier whose accuracy goes on the learning curve.
-
-        With `steady`, a GPU may replay steps. The objective must then do the same at each call, the
-        optimiser take a tensor as its rate, and the recipe change tensors in place or `recapture`.
-        """
+        """`judged` gives the classifier whose accuracy goes on the learning curve."""
         self.model, self.job, self.objective, self.judged = model, job, objective, judged
         self.make_optimizer, self.epochs, self.schedule = make_optimizer, epochs, schedule
         self.train = Feed(job.data, job.data.train, job.device)
@@ -77,7 +70,6 @@ class Loop:
         # Small sets get small batches, or an epoch would be too few steps to learn from.
         self.batch_size = batch_size or min(256, max(16, len(self.train) // 64))
         self.steps = epochs * self.train.steps(self.batch_size)
-        self.steady = steady and job.device.type == "cuda" and self.steps >= _LEAST_REPLAYED_STEPS
         self.example = next(self.train.in_order()).x[:2]
         calibrate_ranges(model.train(), self.train)
         self.dtype = training_dtype(model, self.example)
@@ -91,15 +83,6 @@ class Loop:
         self.optimizer = self.make_optimizer(self.model)
         self.rates = [group["lr"] for group in self.optimizer.param_groups]
         self.layers = list(weighted_layers(self.model).values())
-        for group in self.optimizer.param_groups if self.steady else ():
-            group["lr"] = torch.tensor(group["lr"], device=self.job.device)  # which a replay reads
-        self.recapture()
-
-    def recapture(self) -> None:
-        """To be called when a step is to read other tensors than before, such as new masks."""
-        self._replayed: Replayed | None = None
-        if self.steady and is_known(self.model):
-            self._replayed = Replayed(self.model, self.optimizer)
 
     def __iter__(self) -> Iterator[float]:
         for epoch in range(1, self.epochs + 1):
@@ -109,9 +92,7 @@ class Loop:
         start, losses = time.perf_counter(), []
         done = (epoch - 1) * self.steps // self.epochs
         for batch in self.train.shuffled(self.batch_size):
-            self._set_rates(self.schedule((done + 0.5) / self.steps))
-            replayed = self._replayed
-            losses.append(replayed(self._step, batch) if replayed else self._step(batch))
+            losses.append(self._step(batch, (done + 0.5) / self.steps))
             done += 1
             yield done / self.steps
         loss = torch.stack(losses).mean().item()  # a GPU is awaited once an epoch
@@ -121,11 +102,9 @@ class Loop:
             refresh_batch_norm(self.model, self.train, self.batch_size)
         self.job.report(evaluate(self.judged(self.model), self.val, epoch, loss, start))
 
-    def _set_rates(self, share: float) -> None:
+    def _step(self, batch: Batch, progress: float) -> Tensor:
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
-            group["lr"] = group["lr"].fill_(rate * share) if self.steady else rate * share
-
-    def _step(self, batch: Batch) -> Tensor:
+            group["lr"] = rate * self.schedule(progress)
         mixed = self.dtype != torch.float32
         with torch.autocast(self.job.device.type, self.dtype, enabled=mixed):
             loss = self.objective(self.model, batch)

@@ -12,7 +12,6 @@ from lowbit_bench.models.masks import clone
 from lowbit_bench.recipes.base import Job
 from lowbit_bench.recipes.batches import Batch
 from lowbit_bench.recipes.evaluation import forward
-from lowbit_bench.recipes.replay import is_known
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # of scores and labels
 
@@ -41,15 +40,12 @@ class Supervised:
         self.loss = loss or cross_entropy
         if isinstance(loss, nn.Module):  # it may hold class weights
             self.loss = clone(loss).to(job.device)
-        steps = getattr(self.augment, "steps", [self.augment]) if self.augment else ()
-        self.steady = all(map(is_known, [self.loss, *steps]))  # as `Loop` means it
         if temperature is None:
             return
         if job.teacher is None:
             raise LowbitError("Distillation needs a teacher: run the recipe in a sweep.")
         if self.augment:  # the teacher must see what the student sees
             self.teacher = clone(job.teacher.model).to(job.device).eval()
-            self.steady &= is_known(self.teacher)
         else:
             self.teacher_scores = torch.tensor(job.teacher.train_scores, device=job.device)
 

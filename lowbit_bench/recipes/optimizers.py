@@ -73,11 +73,10 @@ class Orthogonal(torch.optim.AdamW):
                 state["momentum"] = torch.zeros_like(weight)
             momentum = state["momentum"].lerp_(weight.grad, 1 - _BETAS[0])
             step = orthonormal(weight.grad.lerp_(momentum, _BETAS[0]).flatten(1))
-            length = group["lr"] * (_STEP_SIZE * math.sqrt(step.numel()))
-            step *= length / step.norm().clamp(min=1e-12)
+            step *= _STEP_SIZE * math.sqrt(step.numel()) / step.norm().clamp(min=1e-12)
             if group["weight_decay"]:
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
-            weight.sub_(step.reshape(weight.shape))
+            weight.sub_(step.reshape(weight.shape), alpha=group["lr"])
             weight.grad = None  # so that Adam passes it by
         super().step()
 

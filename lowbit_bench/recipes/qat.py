@@ -77,16 +77,14 @@ class QAT(Recipe):
             job.report(point)
         optimizer = adam if self.plain else partial(suited, classes=len(job.data.classes))
         with session(model, job):
-            objective = Supervised(job, self.loss, self.temperature, self.distill)
             loop = Loop(
                 model,
                 replace(job, report=checkpoint.curve.append),
-                objective,
+                Supervised(job, self.loss, self.temperature, self.distill),
                 partial(optimizer, lr=self.lr, weight_decay=self.weight_decay),
                 epochs=self.epochs,
                 batch_size=self.batch_size,
                 schedule=warm_cosine if self.plain else trapezoid,
-                steady=objective.steady,
             )
             self._train(loop, job, checkpoint)
         checkpoint.file.unlink(missing_ok=True)
@@ -106,8 +104,7 @@ class QAT(Recipe):
                 if self.prune and not notes and progress >= _PRUNE_AT:
                     notes["channels"] = prune_channels(model, loop.example, self.prune)
                     loop.restart_optimizer()
-                if sparsifier.advance(progress):
-                    loop.recapture()
+                sparsifier.advance(progress)
             if job.key and epoch < self.epochs and time.monotonic() >= saved + CHECKPOINT_S:
                 checkpoint.save(loop, {"model": model})
                 saved = time.monotonic()

@@ -35,16 +35,14 @@ class Sparsifier:
         """For a model that has the masks of that point already."""
         self.rounds = max(0, _rounds_due(progress))
 
-    def advance(self, progress: float) -> bool:
-        """Whether any layer has changed."""
+    def advance(self, progress: float) -> None:
         due = _rounds_due(progress)
         if due <= self.rounds:
-            return False
+            return
         self.rounds = due
-        names = [n for n in self.layers if self.sparsity or n in self.fan_in | self.l1_limits]
-        for name in names:
-            self._prune(name, left=(1 - due / _ROUNDS) ** 3)
-        return bool(names)
+        for name in self.layers:
+            if self.sparsity or name in self.fan_in or name in self.l1_limits:
+                self._prune(name, left=(1 - due / _ROUNDS) ** 3)
 
     def _prune(self, name: str, left: float) -> None:
         """`left` is the share of the way to the goal that is still to go."""

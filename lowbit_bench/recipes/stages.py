@@ -43,15 +43,7 @@ def hold_out(job: Job, share: float) -> tuple[Job, Split]:
 def tuning(model: nn.Module, job: Job, epochs: int, lr: float, batch_size: int | None) -> Loop:
     """The shared loop, on the labels alone."""
     objective, optimizer = Supervised(job, None), partial(adam, lr=lr)
-    return Loop(
-        model.train(),
-        job,
-        objective,
-        optimizer,
-        epochs=epochs,
-        batch_size=batch_size,
-        steady=objective.steady,
-    )
+    return Loop(model.train(), job, objective, optimizer, epochs=epochs, batch_size=batch_size)
 
 
 def finish(steps: Loop | Iterator[float]) -> None:

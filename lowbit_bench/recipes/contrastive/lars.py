@@ -29,4 +29,4 @@ class LARS(torch.optim.Optimizer):
                 state = self.state[weight]
                 if not state:
                     state["velocity"] = torch.zeros_like(weight)
-                weight.sub_(state["velocity"].mul_(_MOMENTUM).add_(step) * group["lr"])
+                weight.sub_(state["velocity"].mul_(_MOMENTUM).add_(step), alpha=group["lr"])

@@ -27,7 +27,6 @@ from lowbit_bench.recipes.contrastive.losses import ISogCLR, SimCLR, SogCLR
 from lowbit_bench.recipes.contrastive.probes import Neighbours
 from lowbit_bench.recipes.contrastive.views import Views
 from lowbit_bench.recipes.loop import Loop, session
-from lowbit_bench.recipes.replay import is_known
 from lowbit_bench.recipes.stages import finish
 
 LOSSES = ("simclr", "sogclr", "isogclr")
@@ -125,7 +124,6 @@ def _train(encoder: Encoder, options: Pretraining, job: Job, checkpoint: Checkpo
         epochs=options.epochs,
         batch_size=options.batch_size,
         judged=lambda _: Neighbours(encoder.train(model.training), job),
-        steady=is_known(options.views),
     )
     modules = {"model": model, "objective": objective}
     if checkpoint.curve:

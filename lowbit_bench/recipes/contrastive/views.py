@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
 from numbers import Real
 
 import torch
@@ -16,6 +15,7 @@ _JITTERED_SHARE = 0.8
 _MAX_LOG_ASPECT = math.log(4 / 3)
 # Rows: luma, then two axes of chroma.
 _TO_YIQ = torch.tensor([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+_FROM_YIQ = _TO_YIQ.inverse()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,9 +66,9 @@ class Views:
         if channels == 3:
             saturation = saturation * (_uniform(x, 0, 1, count) >= self.grey)
             matrix = _colour_matrix(saturation, hue=amount * _uniform(x, -0.2, 0.2, count))
-            mean = pixels.mean(2) @ _yiq(x.device, x.dtype)[0][0]
+            mean = pixels.mean(2) @ _TO_YIQ[0].to(x)
         else:
-            matrix, mean = torch.diag(x.new_ones(channels)), pixels.mean((1, 2))
+            matrix, mean = torch.eye(channels).to(x), pixels.mean((1, 2))
         offset = (brightness * (1 - contrast) * mean)[:, None, None]
         matrix = (brightness * contrast)[:, None, None] * matrix
         return torch.baddbmm(offset, matrix, pixels).clamp_(0, 1).view_as(x)
@@ -79,14 +79,7 @@ def _colour_matrix(saturation: Tensor, hue: Tensor) -> Tensor:
     cos, sin = saturation * (math.tau * hue).cos(), saturation * (math.tau * hue).sin()
     one, zero = torch.ones_like(cos), torch.zeros_like(cos)
     in_yiq = torch.stack([one, zero, zero, zero, cos, -sin, zero, sin, cos], 1).view(-1, 3, 3)
-    to_yiq, from_yiq = _yiq(hue.device, hue.dtype)
-    return from_yiq @ in_yiq @ to_yiq
-
-
-@cache
-def _yiq(device: torch.device, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """There and back. An upload at every step would stall a GPU."""
-    return _TO_YIQ.to(device, dtype), _TO_YIQ.inverse().to(device, dtype)
+    return _FROM_YIQ.to(hue) @ in_yiq @ _TO_YIQ.to(hue)
 
 
 def _pixel_centres(like: Tensor, size: int) -> Tensor:

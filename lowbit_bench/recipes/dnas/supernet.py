@@ -65,16 +65,13 @@ class Mixture:
         counts = torch.tensor([len(block.candidates) for block in blocks], device=device)
         self.absent = torch.arange(int(counts.max()), device=device) >= counts[:, None]
         self.theta = torch.zeros(self.absent.shape, device=device, requires_grad=True)
-        self._drawn = self.probabilities()
-        self.shares = self._drawn  # what the next forward pass mixes by
+        self.shares = self.probabilities()  # what the next forward pass mixes by
 
     def probabilities(self) -> Tensor:
         return self._logits().detach().softmax(1)
 
     def draw(self, tau: float) -> None:
-        """Without gradients it draws in place, where a replayed step will look."""
-        shares = gumbel_softmax(self._logits(), tau)
-        self.shares = shares if shares.requires_grad else self._drawn.copy_(shares)
+        self.shares = gumbel_softmax(self._logits(), tau)
 
     def _logits(self) -> Tensor:
         return self.theta.masked_fill(self.absent, -math.inf)
@@ -101,9 +98,8 @@ class MixedLayer(nn.Module):
     def __init__(self, layer: Any, block: Block, mixture: Mixture, row: int) -> None:
         super().__init__()
         self.layer, self.mixture, self.row = layer, mixture, row
-        columns = [i for i, each in enumerate(block.candidates) if each != SKIP]
-        self.columns = nn.Buffer(torch.tensor(columns), persistent=False)
-        self.candidates = [block.candidates[i] for i in columns]
+        self.columns = [i for i, each in enumerate(block.candidates) if each != SKIP]
+        self.candidates = [block.candidates[i] for i in self.columns]
         self.weights, self.reads = (
             nn.ModuleDict({str(bits): kind(bits) for bits in widths if bits != FLOAT})
             for kind, widths in zip(
@@ -112,7 +108,7 @@ class MixedLayer(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        shares = self.mixture.shares[self.row].index_select(0, self.columns)
+        shares = self.mixture.shares[self.row, self.columns]
         shares = shares / shares.sum().clamp(min=1e-12)  # given that the block is not skipped
         mixed: dict[int, Tensor] = {}
         for share, (weights, reads) in zip(shares, self.candidates, strict=True):

@@ -153,7 +153,7 @@ class Joint(Search):
                     masks = torch.cat([draw_masks(each, _WEIGHT_STEPS + 1) for each in logits], 1)
                     self._observe(model, gates, masks[-1], shaken * warm_cosine(progress))
                     self._update(torch.cat(logits), optimizer)
-                gates.mask.copy_(masks[turn % _WEIGHT_STEPS])  # in place, for a replayed step
+                gates.mask = masks[turn % _WEIGHT_STEPS]
         plan = {g: (each, _kept(each)) for g, each in zip(self.groups, logits, strict=True)}
         filters.remove(model, plan)
         self._train(model, options.epochs)
@@ -172,10 +172,9 @@ class Joint(Search):
     def _observe(self, model: nn.Module, gates: Gates, mask: Tensor, excused: float) -> None:
         """Updates running means of the drop, and of each filter's Fisher information: the square
         of the loss's slope in its gate, with a gate for each sample, while it is there."""
-        shared, gates.mask = gates.mask, mask.repeat(self.judge.batch_size, 1).requires_grad_()
+        gates.mask = mask.repeat(self.judge.batch_size, 1).requires_grad_()
         drop, loss = self.judge.score(model, len(self.history))
         (slopes,) = torch.autograd.grad(loss, gates.mask)
-        gates.mask = shared
         self._drop.lerp_(drop - excused, _NEWEST / 2)
         self._importance.lerp_(slopes.square().sum(0), _NEWEST * mask)
 
